@@ -9,7 +9,7 @@ use crate::root;
 
 const PAGE: &str = "docs/performance.md";
 const CHART: &str = "docs/peers.svg";
-const HEADER: &str = "| Work | Peer | Peer (s) | cuzk (s) |";
+pub const HEADER: &str = "| Work | Peer | Peer (s) | cuzk (s) |";
 
 /// The length of the slower bar of each pair.
 const FULL_BAR: f64 = 460.0;

@@ -20,9 +20,9 @@ Usage: cargo xtask TASK
   chart                   Draw docs/peers.svg from the table in docs/performance.md
   check                   Check the dependency rules, source files and links in the docs
   package                 Install from the packages and from git, and use cuzk from another crate
-  peers [ID] [PEER...]    Time cuzk beside bellperson on the same key and PoRep request
-                          ID is porep-2k, porep-8m, porep-512m (default) or porep-32g
-                          PEER is supraseal (default), opencl or cpu";
+  peers [ID] [PEER...]    Time cuzk beside other provers on the same input, and print a table
+                          ID is porep-2k, porep-8m, porep-512m or porep-32g
+                          PEER is cpu, blst, opencl or supraseal; by default, all that suit this host";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
