@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use clap::builder::PossibleValuesParser;
-use cuzk_core::Result;
 use cuzk_core::backend::Backend;
+use cuzk_core::{Error, Result};
 use cuzk_cpu::Cpu;
 use cuzk_gpu::Options;
 
@@ -14,7 +14,8 @@ use crate::subject::{FieldProbe, Rig, Subject};
 pub type Open = fn(bool) -> Result<Vec<Configuration>>;
 
 /// Every backend by name, fastest first.
-pub const BACKENDS: &[(&str, Open)] = &[("cuda", cuda), ("opencl", opencl), ("cpu", cpu)];
+pub const BACKENDS: &[(&str, Open)] =
+    &[("cuda", cuda), ("opencl", opencl), ("opencl-portable", opencl_portable), ("cpu", cpu)];
 
 /// Accepts the name of a backend on a command line.
 pub fn backend_names() -> PossibleValuesParser {
@@ -61,7 +62,7 @@ fn cuda(all: bool) -> Result<Vec<Configuration>> {
 #[cfg(not(feature = "cuda"))]
 fn cuda(_all: bool) -> Result<Vec<Configuration>> {
     let cause = "this build has no CUDA; build it with `--features cuda`".to_owned();
-    Err(cuzk_core::Error::Unavailable { backend: "cuda", cause })
+    Err(Error::Unavailable { backend: "cuda", cause })
 }
 
 /// The first GPU, or failing that the first device of any kind.
@@ -69,6 +70,21 @@ fn opencl(all: bool) -> Result<Vec<Configuration>> {
     let card = cuzk_opencl::gpus().ok().and_then(|gpus| gpus.first().map(|gpu| gpu.index));
     let open = |options: &Options| cuzk_opencl::open(card.unwrap_or(0), options);
     gpu(open, cuzk_opencl::OpenCl::field_op, card.is_none(), all)
+}
+
+/// An NVIDIA card, with the arithmetic that every other OpenCL device gets anyway.
+fn opencl_portable(all: bool) -> Result<Vec<Configuration>> {
+    let cards = cuzk_opencl::gpus()?;
+    let Some(card) = cards.iter().find(|card| card.name.contains("NVIDIA")) else {
+        let cause = "only an NVIDIA card has a choice of arithmetic".to_owned();
+        return Err(Error::Unavailable { backend: "opencl", cause });
+    };
+    let open = |options: &Options| {
+        let mut options = options.clone();
+        options.portable_arithmetic = true;
+        cuzk_opencl::open(card.index, &options)
+    };
+    gpu(open, cuzk_opencl::OpenCl::field_op, false, all)
 }
 
 fn gpu<B: Backend>(

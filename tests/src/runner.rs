@@ -76,17 +76,17 @@ struct Tally {
 impl Tally {
     fn pass(&mut self, backend: &str, case: &str, started: Instant) {
         self.passed += 1;
-        println!("ok    {backend:<22} {case:<36} {:>7.2} s", started.elapsed().as_secs_f64());
+        println!("ok    {backend:<30} {case:<36} {:>7.2} s", started.elapsed().as_secs_f64());
     }
 
     fn fail(&mut self, backend: &str, case: &str, cause: &anyhow::Error) {
         self.failed += 1;
-        println!("FAIL  {backend:<22} {case:<36} {cause:#}");
+        println!("FAIL  {backend:<30} {case:<36} {cause:#}");
     }
 
     fn skip(&mut self, backend: &str, case: &str, cause: &str) {
         self.skipped += 1;
-        println!("skip  {backend:<22} {case:<36} {cause}");
+        println!("skip  {backend:<30} {case:<36} {cause}");
     }
 }
 
@@ -133,7 +133,7 @@ fn open_backends(options: &Options, tally: &mut Tally) -> Vec<(String, Configura
             Ok(configurations) => {
                 let device = configurations[0].subject.prover().device().name;
                 println!(
-                    "open  {name:<22} {device:<36} {:>7.2} s",
+                    "open  {name:<30} {device:<36} {:>7.2} s",
                     started.elapsed().as_secs_f64()
                 );
                 let named = |each: Configuration| (format!("{name}{}", each.suffix), each);
@@ -185,7 +185,7 @@ fn run_case(
     };
     let seconds = started.elapsed().as_secs_f64();
     if seconds > 1.0 {
-        println!("      {:<22} {:<36} {seconds:>7.2} s", "(reference)", case.name);
+        println!("      {:<30} {:<36} {seconds:>7.2} s", "(reference)", case.name);
     }
     for (name, subject) in chosen {
         let started = Instant::now();
