@@ -25,5 +25,6 @@ INLINE uint reverse_bits(uint word) {
     word = (word & 0x33333333) << 2 | (word >> 2 & 0x33333333);
     word = (word & 0x0f0f0f0f) << 4 | (word >> 4 & 0x0f0f0f0f);
     word = (word & 0x00ff00ff) << 8 | (word >> 8 & 0x00ff00ff);
-    return word << 16 | word >> 16;
+    // With shifts here too, LLVM would emit its bit reversal, which Oclgrind cannot run.
+    return rotate(word, 16u);
 }

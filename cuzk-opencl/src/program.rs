@@ -14,7 +14,8 @@ use crate::cache::Entry;
 use crate::{failed, is_gpu, unavailable};
 
 const DIALECT: &str = include_str!("../kernels/dialect.cl");
-const PORTABLE_ARITHMETIC: &str = include_str!("../kernels/field.cl");
+const FIELDS: &str = include_str!("../kernels/field.cl");
+const MONTGOMERY: &str = include_str!("../kernels/montgomery.cl");
 const ZERO: &str = include_str!("../kernels/zero.cl");
 
 /// The PCI vendor number.
@@ -70,7 +71,7 @@ impl Compiler<'_> {
         let arithmetic = if takes_ptx && !self.options.portable_arithmetic {
             PTX_ARITHMETIC
         } else {
-            PORTABLE_ARITHMETIC
+            &FIELDS.replace("#include \"montgomery.cl\"", MONTGOMERY)
         };
         let source = [DIALECT, PRELUDE, arithmetic, unit.source()].concat();
         let on_gpu = if is_gpu(device) { "-DON_GPU" } else { "" };
