@@ -86,7 +86,7 @@ pub trait Driver: Sized + Send + Sync + 'static {
     /// The device's fixed properties.
     fn properties(&self) -> &Properties;
 
-    /// The bytes that no process is using, if the API tells.
+    /// The bytes that nothing is using, as far as the driver can tell, if it can at all.
     fn free_memory(&self) -> Option<u64>;
 
     /// Allocates device memory, uninitialised.

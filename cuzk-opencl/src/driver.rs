@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cuzk_core::{Device, Result};
 use cuzk_gpu::Options;
@@ -18,11 +18,13 @@ use opencl3::memory::{
 };
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 
+use crate::ledger::{self, Claim};
 use crate::program::Compiler;
-use crate::{failed, is_gpu, unavailable};
+use crate::{failed, is_gpu, lock, unavailable};
 
-/// OpenCL cannot say what is free, so this much of a card is left to its driver and display.
-const GPU_OVERHEAD: u64 = 1 << 30;
+/// OpenCL cannot say what is free, so this much of a card is left for each context, and as much
+/// again for its display.
+const GPU_RESERVE: u64 = 512 << 20;
 /// Enough to keep any card's memory busy.
 const ZEROING_THREADS: usize = 1 << 18;
 
@@ -36,6 +38,10 @@ pub struct OpenClDriver {
     allocating: CommandQueue,
     properties: Properties,
     context: Context,
+    handle: ClDevice,
+    /// [`GPU_RESERVE`], or nothing on a device that is no GPU.
+    reserve: u64,
+    _context_claim: Claim,
 }
 
 impl OpenClDriver {
@@ -54,12 +60,13 @@ impl OpenClDriver {
         let compiler = Compiler { context: &context, device: handle, options };
         let scalar = compiler.build(&[Unit::Scalar], 256)?;
         let curve = compiler.build(&[Unit::G1, Unit::G2], 128)?;
+        let reserve = if is_gpu(&handle) { GPU_RESERVE } else { 0 };
         let properties = Properties {
             total_memory: handle.global_mem_size().map_err(&opening)?,
             max_allocation: handle.max_mem_alloc_size().map_err(&opening)?,
-            overhead: if is_gpu(&handle) { GPU_OVERHEAD } else { 0 },
+            overhead: 2 * reserve,
             compute_units: handle.max_compute_units().map_err(&opening)?.max(1) as usize,
-            // OpenCL does not tell a device's bandwidth.
+            // OpenCL does not tell a device's bandwidth, and on an H100 pairs gain it nothing.
             fast_memory: false,
             group_size: scalar.group_size,
             curve_group_size: curve.group_size,
@@ -67,7 +74,17 @@ impl OpenClDriver {
         };
         let kernels = Mutex::new(scalar.kernels.into_iter().chain(curve.kernels).collect());
         let zero_words = Mutex::new(compiler.zero_words()?);
-        Ok(Self { kernels, zero_words, queues, allocating, properties, context })
+        Ok(Self {
+            kernels,
+            zero_words,
+            queues,
+            allocating,
+            properties,
+            context,
+            handle,
+            reserve,
+            _context_claim: Claim::new(&handle, reserve),
+        })
     }
 
     fn queue(&self, queue: Queue) -> &CommandQueue {
@@ -96,10 +113,6 @@ impl OpenClDriver {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Releases the event of a command that was enqueued through the raw API, which, unlike the
 /// wrapper, takes a shared buffer.
 fn enqueued(event: std::result::Result<cl_event, i32>, action: &'static str) -> Result<()> {
@@ -111,6 +124,7 @@ fn enqueued(event: std::result::Result<cl_event, i32>, action: &'static str) -> 
 pub struct Allocation {
     memory: Buffer<u8>,
     queues: Arc<[CommandQueue]>,
+    _claim: Claim,
 }
 
 impl Drop for Allocation {
@@ -157,7 +171,7 @@ impl Driver for OpenClDriver {
     }
 
     fn free_memory(&self) -> Option<u64> {
-        None
+        Some(self.properties.total_memory.saturating_sub(self.reserve + ledger::held(&self.handle)))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Allocation> {
@@ -167,7 +181,8 @@ impl Driver for OpenClDriver {
         // SAFETY: the pattern is copied before the call returns, and the driver checks the range.
         let used = unsafe { self.allocating.enqueue_fill_buffer(&mut memory, &[0; 4], 0, 4, &[]) };
         used.and_then(|_| self.allocating.finish()).map_err(failed("allocating memory"))?;
-        Ok(Allocation { memory, queues: self.queues.clone() })
+        let claim = Claim::new(&self.handle, bytes as u64);
+        Ok(Allocation { memory, queues: self.queues.clone(), _claim: claim })
     }
 
     fn staging(&self, len: usize) -> Result<Mapped> {

@@ -5,7 +5,10 @@
 
 mod cache;
 mod driver;
+mod ledger;
 mod program;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cuzk_core::{Device, Error, Result};
 use cuzk_gpu::{Gpu, Options};
@@ -82,4 +85,8 @@ fn unavailable(cause: String) -> Error {
 
 fn failed(action: &'static str) -> impl Fn(ClError) -> Error {
     move |cause| Error::Device(format!("OpenCL reported {cause} while {action}"))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
