@@ -7,19 +7,19 @@ use std::sync::{Arc, Mutex};
 use cuzk_core::{Device, Result};
 use cuzk_gpu::Options;
 use cuzk_gpu::driver::{ALIGNMENT, Arg, Driver, Kernel, Properties, Queue, Span, Unit};
-use opencl3::command_queue::{self, CommandQueue};
+use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::Device as ClDevice;
-use opencl3::error_codes::ClError;
 use opencl3::event::Event;
 use opencl3::kernel::Kernel as ClKernel;
 use opencl3::memory::{
     Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem,
 };
-use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
 
 use crate::ledger::{self, Claim};
 use crate::program::Compiler;
+use crate::queue::TrackedQueue;
 use crate::{failed, is_gpu, lock, unavailable};
 
 /// OpenCL cannot say what is free, so this much of a card is left for each context, and as much
@@ -33,7 +33,7 @@ pub struct OpenClDriver {
     /// A kernel's arguments are state, so launches take turns.
     kernels: Mutex<HashMap<Kernel, ClKernel>>,
     zero_words: Mutex<ClKernel>,
-    queues: Arc<[CommandQueue]>,
+    queues: Arc<[TrackedQueue]>,
     /// For a new buffer's first use, which then waits for no other work.
     allocating: CommandQueue,
     properties: Properties,
@@ -54,9 +54,9 @@ impl OpenClDriver {
             )));
         }
         let context = Context::from_device(&handle).map_err(&opening)?;
-        let queue = || CommandQueue::create_default(&context, 0).map_err(&opening);
-        let queues = Queue::ALL.iter().map(|_| queue()).collect::<Result<_>>()?;
-        let allocating = queue()?;
+        let queue = |_| TrackedQueue::new(&context).map_err(&opening);
+        let queues = Queue::ALL.iter().map(queue).collect::<Result<_>>()?;
+        let allocating = CommandQueue::create_default(&context, 0).map_err(&opening)?;
         let compiler = Compiler { context: &context, device: handle, options };
         let scalar = compiler.build(&[Unit::Scalar], 256)?;
         let curve = compiler.build(&[Unit::G1, Unit::G2], 128)?;
@@ -66,7 +66,7 @@ impl OpenClDriver {
             max_allocation: handle.max_mem_alloc_size().map_err(&opening)?,
             overhead: 2 * reserve,
             compute_units: handle.max_compute_units().map_err(&opening)?.max(1) as usize,
-            // OpenCL does not tell a device's bandwidth, and on an H100 pairs gain it nothing.
+            // OpenCL does not tell a device's bandwidth.
             fast_memory: false,
             group_size: scalar.group_size,
             curve_group_size: curve.group_size,
@@ -87,7 +87,7 @@ impl OpenClDriver {
         })
     }
 
-    fn queue(&self, queue: Queue) -> &CommandQueue {
+    fn queue(&self, queue: Queue) -> &TrackedQueue {
         &self.queues[queue as usize]
     }
 
@@ -100,10 +100,10 @@ impl OpenClDriver {
         threads: usize,
         group_size: usize,
     ) -> opencl3::Result<()> {
-        let (queue, kernel) = (self.queue(queue), kernel.get());
         // SAFETY: the caller's promise. The sizes are read before the call returns.
-        unsafe { queue.enqueue_nd_range_kernel(kernel, 1, ptr::null(), &threads, &group_size, &[]) }
-            .map(drop)
+        self.queue(queue).push(|queue| unsafe {
+            queue.enqueue_nd_range_kernel(kernel.get(), 1, ptr::null(), &threads, &group_size, &[])
+        })
     }
 
     fn buffer(&self, flags: u64, bytes: usize) -> Result<Buffer<u8>> {
@@ -113,17 +113,22 @@ impl OpenClDriver {
     }
 }
 
-/// Releases the event of a command that was enqueued through the raw API, which, unlike the
-/// wrapper, takes a shared buffer.
-fn enqueued(event: std::result::Result<cl_event, i32>, action: &'static str) -> Result<()> {
-    event.map(|event| drop(Event::new(event))).map_err(|code| failed(action)(ClError(code)))
+/// A sub-buffer that ends with `span`, and the bytes before the span that align its start.
+///
+/// Even copies use one: OpenCL does not define a copy to a buffer whose sub-buffers are in use.
+fn view(span: &Span<'_, OpenClDriver>) -> opencl3::Result<(Buffer<u8>, usize)> {
+    let skipped = span.offset % ALIGNMENT;
+    let (start, len) = (span.offset - skipped, skipped + span.len);
+    // SAFETY: the driver checks the range.
+    let view = unsafe { span.buffer.memory.create_sub_buffer(CL_MEM_READ_WRITE, start, len) }?;
+    Ok((view, skipped))
 }
 
 /// Device memory, released only once the queues are idle. OpenCL promises to keep a buffer
 /// for its enqueued commands, but drivers do not all count those that use its sub-buffers.
 pub struct Allocation {
     memory: Buffer<u8>,
-    queues: Arc<[CommandQueue]>,
+    queues: Arc<[TrackedQueue]>,
     _claim: Claim,
 }
 
@@ -139,7 +144,7 @@ pub struct Mapped {
     start: cl_mem,
     len: usize,
     buffer: Buffer<u8>,
-    queues: Arc<[CommandQueue]>,
+    queues: Arc<[TrackedQueue]>,
 }
 
 // SAFETY: it owns its mapping, as a `Box<[u8]>` does its bytes, and OpenCL calls are thread-safe.
@@ -156,7 +161,9 @@ impl Drop for Mapped {
     fn drop(&mut self) {
         let queue = &self.queues[Queue::Copy as usize];
         // SAFETY: this is the mapping's only owner, and its copies are earlier in this queue.
-        let _ = unsafe { queue.enqueue_unmap_mem_object(self.buffer.get(), self.start, &[]) };
+        let _ = queue.push(|queue| unsafe {
+            queue.enqueue_unmap_mem_object(self.buffer.get(), self.start, &[])
+        });
         let _ = queue.finish();
     }
 }
@@ -164,7 +171,7 @@ impl Drop for Mapped {
 impl Driver for OpenClDriver {
     type Buffer = Allocation;
     type Staging = Mapped;
-    type Event = Event;
+    type Event = Arc<Event>;
 
     fn properties(&self) -> &Properties {
         &self.properties
@@ -186,72 +193,46 @@ impl Driver for OpenClDriver {
     }
 
     fn staging(&self, len: usize) -> Result<Mapped> {
-        let (buffer, queue) = (self.buffer(CL_MEM_ALLOC_HOST_PTR, len)?, self.queue(Queue::Copy));
-        let mut start = ptr::null_mut();
-        // SAFETY: the range is the whole buffer, and it is mapped when the call returns.
-        unsafe {
-            queue
-                .enqueue_map_buffer(
-                    &buffer,
-                    CL_BLOCKING,
-                    CL_MAP_READ | CL_MAP_WRITE,
-                    0,
-                    len,
-                    &mut start,
-                    &[],
-                )
-                .map_err(failed("pinning host memory"))?;
-            start.cast::<u8>().write_bytes(0, len);
-        }
+        let buffer = self.buffer(CL_MEM_ALLOC_HOST_PTR, len)?;
+        let (access, mut start) = (CL_MAP_READ | CL_MAP_WRITE, ptr::null_mut());
+        // SAFETY: the range is the whole buffer.
+        let mapping = self.queue(Queue::Copy).push(|queue| unsafe {
+            queue.enqueue_map_buffer(&buffer, CL_BLOCKING, access, 0, len, &mut start, &[])
+        });
+        mapping.map_err(failed("pinning host memory"))?;
+        // SAFETY: the call blocked until these bytes were mapped.
+        unsafe { start.cast::<u8>().write_bytes(0, len) };
         Ok(Mapped { start, len, buffer, queues: self.queues.clone() })
     }
 
     unsafe fn write(&self, queue: Queue, to: Span<'_, Self>, from: &[u8]) -> Result<()> {
-        let (queue, buffer) = (self.queue(queue).get(), to.buffer.memory.get());
-        // SAFETY: the caller keeps `from` alive.
-        let event = unsafe {
-            command_queue::enqueue_write_buffer(
-                queue,
-                buffer,
-                CL_NON_BLOCKING,
-                to.offset,
-                from.len(),
-                from.as_ptr().cast(),
-                0,
-                ptr::null(),
-            )
-        };
-        enqueued(event, "copying to the device")
+        let copying = self.queue(queue).push(|queue| {
+            let (mut view, skipped) = view(&to)?;
+            // SAFETY: the caller keeps `from` alive.
+            unsafe { queue.enqueue_write_buffer(&mut view, CL_NON_BLOCKING, skipped, from, &[]) }
+        });
+        copying.map_err(failed("copying to the device"))
     }
 
     unsafe fn read(&self, queue: Queue, from: Span<'_, Self>, to: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller keeps `to` alive.
-        let event = unsafe {
-            self.queue(queue).enqueue_read_buffer(
-                &from.buffer.memory,
-                CL_NON_BLOCKING,
-                from.offset,
-                to,
-                &[],
-            )
-        };
-        event.map(drop).map_err(failed("copying from the device"))
+        let copying = self.queue(queue).push(|queue| {
+            let (view, skipped) = view(&from)?;
+            // SAFETY: the caller keeps `to` alive.
+            unsafe { queue.enqueue_read_buffer(&view, CL_NON_BLOCKING, skipped, to, &[]) }
+        });
+        copying.map_err(failed("copying from the device"))
     }
 
     fn zero(&self, queue: Queue, span: Span<'_, Self>) -> Result<()> {
         let (kernel, zeroing) = (lock(&self.zero_words), failed("zeroing memory"));
-        // A sub-buffer must start at an aligned byte.
-        let skipped = span.offset % ALIGNMENT;
-        let (start, len) = (span.offset - skipped, skipped + span.len);
+        let (view, skipped) = view(&span).map_err(&zeroing)?;
         let group_size = self.properties.group_size;
         let threads = (span.len / 4).min(ZEROING_THREADS).next_multiple_of(group_size);
         // SAFETY: the arguments are those of zero.cl, which stays within the sub-buffer.
         unsafe {
-            let view = span.buffer.memory.create_sub_buffer(CL_MEM_READ_WRITE, start, len);
-            let view = view.map_err(&zeroing)?;
             kernel.set_arg(0, &view.get()).map_err(&zeroing)?;
             kernel.set_arg(1, &(skipped as u64 / 4)).map_err(&zeroing)?;
-            kernel.set_arg(2, &(len as u64 / 4)).map_err(&zeroing)?;
+            kernel.set_arg(2, &((skipped + span.len) as u64 / 4)).map_err(&zeroing)?;
             self.enqueue(queue, &kernel, threads, group_size).map_err(zeroing)
         }
     }
@@ -291,21 +272,18 @@ impl Driver for OpenClDriver {
         unsafe { self.enqueue(queue, handle, groups * group_size, group_size) }.map_err(launching)
     }
 
-    fn record(&self, queue: Queue) -> Result<Event> {
-        let queue = self.queue(queue);
-        // SAFETY: there is no wait list.
-        let event = unsafe { queue.enqueue_marker_with_wait_list(&[]) };
-        // Another queue may wait for an event only once its own has been flushed.
-        event.and_then(|event| queue.flush().map(|()| event)).map_err(failed("recording an event"))
+    fn record(&self, queue: Queue) -> Result<Arc<Event>> {
+        self.queue(queue).end().map_err(failed("starting its queued work"))
     }
 
-    fn enqueue_wait(&self, queue: Queue, event: &Event) -> Result<()> {
-        // SAFETY: the event is live, and of this context.
-        let barrier = unsafe { self.queue(queue).enqueue_barrier_with_wait_list(&[event.get()]) };
-        barrier.map(drop).map_err(failed("ordering its queues"))
+    fn enqueue_wait(&self, queue: Queue, event: &Arc<Event>) -> Result<()> {
+        self.queue(queue)
+            // SAFETY: the event is live, and of this context.
+            .push(|queue| unsafe { queue.enqueue_barrier_with_wait_list(&[event.get()]) })
+            .map_err(failed("ordering its queues"))
     }
 
-    fn wait(&self, event: &Event) -> Result<()> {
+    fn wait(&self, event: &Arc<Event>) -> Result<()> {
         event.wait().map_err(failed("running its queued work"))
     }
 }

@@ -7,6 +7,7 @@ mod cache;
 mod driver;
 mod ledger;
 mod program;
+mod queue;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
