@@ -155,7 +155,7 @@ coordinate! {
 
     #[cfg(target_arch = "x86_64")]
     fn add_in_lanes(pairs: &mut [Pair<Self>]) -> usize {
-        crate::ifma::add_pairs(pairs)
+        crate::lanes::add_pairs(pairs)
     }
 }
 coordinate! {

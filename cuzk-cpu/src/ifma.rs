@@ -22,25 +22,17 @@ const TWO_P: [u64; 8] = shifted_modulus(1);
 
 type Elements = [__m512i; 8];
 
-/// Sets `p` to `p + q` in as many of the first pairs as it can, and says how many that was.
-pub(crate) fn add_pairs(pairs: &mut [Pair<Fp>]) -> usize {
-    let (groups, _) = pairs.as_chunks_mut::<LANES>();
-    if groups.is_empty()
-        || !is_x86_feature_detected!("avx512ifma")
-        || groups.as_flattened().iter().any(Pair::shares_x)
-    {
-        return 0;
-    }
-    // SAFETY: the processor has IFMA.
-    unsafe { add_groups(groups) };
-    groups.len() * LANES
+pub(crate) fn is_present() -> bool {
+    is_x86_feature_detected!("avx512ifma")
 }
 
+/// Sets `p` to `p + q` in each pair. No pair's points may share an x coordinate.
+///
 /// blst keeps `x R`, and products here divide by `R k`, where `k = 2^SURPLUS`. The inverses are
 /// scaled so that a slope comes out times `R sqrt(k)`. Its square is then in blst's form, and so
 /// is its product with a coordinate times `sqrt(k)`.
 #[target_feature(enable = "avx512ifma")]
-fn add_groups(groups: &mut [[Pair<Fp>; LANES]]) {
+pub(crate) fn add_groups(groups: &mut [[Pair<Fp>; LANES]]) {
     let mut product = load([&Fp { l: [1, 0, 0, 0, 0, 0] }; LANES]);
     // Each group's x coordinates, and the product of the runs before its own.
     let mut kept = Vec::with_capacity(groups.len());
@@ -217,41 +209,4 @@ fn scaled(value: &Elements) -> Elements {
         (*limb, carry) = (_mm512_or_si512(low, carry), high);
     }
     limbs
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::affine::Affine;
-    use crate::buckets::add_one_by_one;
-
-    /// Every choice of four coordinates from some that strain the bounds. The chord's formula
-    /// does not need its points to be on the curve.
-    fn pairs() -> Vec<Pair<Fp>> {
-        let small = |value| Fp { l: [value, 0, 0, 0, 0, 0] };
-        let all_ones = Fp { l: [!0, !0, !0, !0, !0, !0 >> 4] };
-        let arbitrary = [all_ones.square(), all_ones.inverse()];
-        let positive = [small(1), small(2), Fp { l: [0, 0, 0, 0, 0, 1 << 60] }, all_ones];
-        let signed = positive.into_iter().chain(arbitrary).flat_map(|x| [x, x.negate_if(true)]);
-        let edges: Vec<_> = signed.chain([small(0)]).collect();
-        let points = || edges.iter().flat_map(|&x| edges.iter().map(move |&y| Affine { x, y }));
-        let pairs = points().flat_map(|p| points().map(move |q| Pair { p, q, bucket: 0 }));
-        pairs.filter(|pair| !pair.shares_x()).collect()
-    }
-
-    #[test]
-    fn lanes_add_as_blst_does() {
-        let lanes = if is_x86_feature_detected!("avx512ifma") { LANES } else { usize::MAX };
-        let mut expected = pairs();
-        add_one_by_one(&mut expected, &mut Vec::new());
-        for size in [8, 27, 512] {
-            for (batch, expected) in pairs().chunks_mut(size).zip(expected.chunks(size)) {
-                let done = add_pairs(batch);
-                assert_eq!(done, batch.len() / lanes * lanes);
-                for (found, expected) in batch[..done].iter().zip(expected) {
-                    assert_eq!((found.p.x, found.p.y), (expected.p.x, expected.p.y));
-                }
-            }
-        }
-    }
 }

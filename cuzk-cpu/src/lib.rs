@@ -4,12 +4,16 @@
 //! field inversion. That takes time that depends on the witness, as in other provers.
 
 mod affine;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod buckets;
 mod digits;
 mod field;
 mod fixed_base;
 #[cfg(target_arch = "x86_64")]
 mod ifma;
+#[cfg(target_arch = "x86_64")]
+mod lanes;
 mod msm;
 mod ntt;
 mod query;
