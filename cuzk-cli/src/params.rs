@@ -14,15 +14,13 @@ use cuzk::Prover;
 use cuzk::filecoin::{CircuitId, KeyFolder, Provenance, fixture};
 use futures::executor::block_on;
 
-use self::manifest::Circuits;
+pub use self::manifest::Circuits;
 use crate::args::{CIRCUIT_HELP, DeviceArgs, KeyArgs, actor_id};
 use crate::files::Output;
 use crate::terminal::{Activity, say, seconds, warn_if_unofficial};
 
 /// The miner of made-up requests, as in lotus-bench.
 pub const MINER: u64 = 1000;
-/// The one that Lotus uses.
-const GATEWAY: &str = "https://proofs.filecoin.io/ipfs/";
 
 #[derive(Subcommand)]
 pub enum Params {
@@ -38,7 +36,9 @@ pub enum Params {
     },
     /// Download Filecoin's keys, where they are missing or damaged
     ///
-    /// The gateway is $IPFS_GATEWAY, or else https://proofs.filecoin.io/ipfs/.
+    /// Asks the gateways in $IPFS_GATEWAY, separated by commas, or else those that Lotus asks:
+    /// filecoin-proofs.chainsafe.dev, then vault.ezpdpz.net. It takes turns with a Lotus or Curio
+    /// that fetches into the same folder, and resumes what they left unfinished.
     Fetch {
         /// Circuits such as porep-32g, or a sector size such as 32GiB for all four
         #[arg(value_name = "ID|SIZE", required = true)]
@@ -64,12 +64,9 @@ pub enum Params {
 impl Params {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::List(keys) => manifest::list(&keys.folder()),
+            Self::List(keys) => manifest::list(&keys.folder())?,
             Self::Check { circuits, keys } => manifest::check(&keys.folder(), &circuits)?,
-            Self::Fetch { circuits, keys } => {
-                let named = std::env::var("IPFS_GATEWAY").ok().filter(|url| !url.is_empty());
-                manifest::fetch(&keys.folder(), &circuits, named.as_deref().unwrap_or(GATEWAY))?;
-            }
+            Self::Fetch { circuits, keys } => manifest::fetch(&keys.folder(), &circuits)?,
             Self::Generate { id, dir, seed, device } => {
                 generate(&*device.open()?, &KeyFolder::new(dir), id, seed)?;
                 warn_if_unofficial(Provenance::Development);

@@ -33,9 +33,11 @@ impl FromStr for Circuits {
     }
 }
 
-/// Each of the circuits named, once.
-fn named(circuits: &[Circuits]) -> Vec<CircuitId> {
-    CircuitId::all().filter(|id| circuits.iter().any(|named| named.0.contains(id))).collect()
+impl Circuits {
+    /// Each of the circuits named, once.
+    pub fn named(circuits: &[Self]) -> Vec<CircuitId> {
+        CircuitId::all().filter(|id| circuits.iter().any(|named| named.0.contains(id))).collect()
+    }
 }
 
 fn key_files(folder: &KeyFolder, ids: &[CircuitId]) -> Result<Vec<Entry>> {
@@ -65,8 +67,11 @@ fn fault(Entry { label, path, data }: &Entry) -> Option<String> {
     }
 }
 
-pub fn list(folder: &KeyFolder) {
-    say(folder.path().display());
+pub fn list(folder: &KeyFolder) -> Result<()> {
+    let path = folder.path();
+    path.read_dir()
+        .with_context(|| format!("cannot read {path:?}; name a folder with --params"))?;
+    say(path.display());
     for id in CircuitId::all() {
         let state = match folder.open(id) {
             Ok((key, provenance)) => {
@@ -81,11 +86,12 @@ pub fn list(folder: &KeyFolder) {
         };
         say(format_args!("  {:<14}{state}", id.to_string()));
     }
+    Ok(())
 }
 
 /// Checks the keys of `circuits` or, if there are none, whichever files the folder has.
 pub fn check(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
-    let mut files = key_files(folder, &named(circuits))?;
+    let mut files = key_files(folder, &Circuits::named(circuits))?;
     if circuits.is_empty() {
         files = key_files(folder, &Vec::from_iter(CircuitId::all()))?;
         files.extend(srs_files(folder));
@@ -108,8 +114,10 @@ pub fn check(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
 }
 
 /// Downloads whichever files of `circuits` are missing or damaged. PoRep comes with the SRS.
-pub fn fetch(folder: &KeyFolder, circuits: &[Circuits], gateway: &str) -> Result<()> {
-    let ids = named(circuits);
+pub fn fetch(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
+    let named = std::env::var("IPFS_GATEWAY").ok().filter(|url| !url.is_empty());
+    let gateway = named.as_deref().unwrap_or("https://filecoin-proofs.chainsafe.dev/ipfs/");
+    let ids = Circuits::named(circuits);
     for &id in &ids {
         if let Ok((_, Provenance::Development)) = folder.open(id) {
             let path = folder.path();
