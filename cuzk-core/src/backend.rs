@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
-use blstrs::Scalar;
+use blstrs::{G1Projective, Scalar};
 
 pub use crate::bitmap::{Bitmap, Selection};
-pub use crate::curve::{Curve, GroupId, Points};
+pub use crate::curve::{Curve, GroupId};
 pub use crate::domain::{geometric_series, root_of_unity};
+pub use crate::points::Points;
 pub use crate::shape::{Matrix, Section, SparseRows, Term};
-use crate::{Device, DeviceMemory, Placement, Result, Shape, Witness};
+use crate::{Device, DeviceMemory, Placement, Result, Shape, Witness, fallback};
 
 /// A polynomial's values on the domain, in order.
 #[derive(Debug)]
@@ -70,6 +71,31 @@ pub trait Backend: Send + Sync + 'static {
     /// that is not on the curve gives [`Points::damaged_at`], now or when it is streamed.
     fn load_bases<G: Curve>(&self, points: Points<G>) -> Result<(Self::Bases<G>, Placement)>;
 
+    /// As [`Backend::load_bases`], but a backend that can stream loads no more once `stop` says so.
+    fn load_bases_until<G: Curve>(
+        &self,
+        points: Points<G>,
+        _stop: &dyn Fn() -> bool,
+    ) -> Result<(Self::Bases<G>, Placement)> {
+        self.load_bases(points)
+    }
+
+    /// Where `bases` are now, if the backend moves points as it needs room. Any thread may ask
+    /// at any time.
+    fn placement<G: Curve>(&self, _bases: &Self::Bases<G>) -> Option<Placement> {
+        None
+    }
+
+    /// Takes the memory that proofs of this shape work in, from other keys if need be.
+    fn make_room(&self, _matrices: &Self::Matrices) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives back all the memory that it can take again later.
+    fn release(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// How many of these witnesses, from the first and at least one, can share a pass over a query.
     fn batch_size(&self, witnesses: &[&Witness]) -> usize;
 
@@ -113,6 +139,26 @@ pub trait Backend: Send + Sync + 'static {
         d: Coefficients<Self::Vector>,
     ) -> Result<Self::Vector>;
 
+    /// Says that another vector is about to be made, and that this one will next be an operand
+    /// of [`Backend::interpolate_product`] or [`Backend::half_difference`]. A device with no room
+    /// for both keeps it on the host until then.
+    fn set_aside(&self, _vector: &mut Self::Vector) -> Result<()> {
+        Ok(())
+    }
+
+    /// The scalars of a prepared key: `(a - a0) * D(b) + b * D(a)`, row by row.
+    ///
+    /// Here `a` and `b` are A and B times the witness, and `a0` is A's constant column. `D` takes
+    /// the values of a polynomial `p` on the domain to those of `x * p'(x)`.
+    fn derivative_form(
+        &self,
+        shape: &Shape,
+        matrices: &Self::Matrices,
+        witness: &Self::Witness,
+    ) -> Result<Self::Vector> {
+        fallback::derivative_form(self, shape, matrices, witness)
+    }
+
     /// The sum of `scalars[i] * bases[i]`. There may be more scalars than bases, but not fewer.
     fn msm<G: Curve>(&self, bases: &Self::Bases<G>, scalars: &Self::Vector) -> Result<G>;
 
@@ -134,6 +180,29 @@ pub trait Backend: Send + Sync + 'static {
         out: &mut [u8],
         advance: &(dyn Fn(usize) + Sync),
     ) -> Result<()>;
+
+    /// Stages of a transform on points, whose number is a power of two. A stage of `m` twiddles
+    /// cuts the points into `m` blocks, and takes each block's halves `u` and `v` to
+    /// `u + twiddle * v` and `u - twiddle * v`. The result is uncompressed.
+    fn butterflies(
+        &self,
+        points: &Points<G1Projective>,
+        stages: &[Vec<Scalar>],
+    ) -> Result<Vec<u8>> {
+        fallback::butterflies(points, stages)
+    }
+
+    /// `count` sums of multiples of points, uncompressed. Row `i` of `rows` says to which sums
+    /// point `i` is added, and times which of the `coefficients`, which start with 1 and -1.
+    fn combine_points(
+        &self,
+        points: &Points<G1Projective>,
+        rows: &SparseRows,
+        coefficients: &[Scalar],
+        count: usize,
+    ) -> Result<Vec<u8>> {
+        fallback::combine_points(points, rows, coefficients, count)
+    }
 
     /// Waits for all enqueued work.
     fn wait(&self) -> Result<()>;

@@ -1,15 +1,8 @@
-//! The two groups, and lists of their points as a key file holds them.
-
-use std::marker::PhantomData;
-use std::ops::Range;
-use std::sync::Arc;
+//! The two groups.
 
 use blstrs::{G1Projective, G2Projective, Scalar};
 use group::Curve as _;
 use group::prime::PrimeCurve;
-
-use crate::Error;
-use crate::mapping::Storage;
 
 /// Names a group, for code that differs between the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,41 +78,5 @@ impl Curve for G2Projective {
     fn affine_limbs(&self) -> Vec<u64> {
         let blst::blst_p2_affine { x, y } = *self.to_affine().as_ref();
         [x.fp[0].l, x.fp[1].l, y.fp[0].l, y.fp[1].l].concat()
-    }
-}
-
-/// Uncompressed points that have not been decoded or checked. Holding them keeps the key mapped.
-#[derive(Clone)]
-pub struct Points<G> {
-    storage: Arc<Storage>,
-    range: Range<usize>,
-    group: PhantomData<G>,
-}
-
-impl<G: Curve> Points<G> {
-    pub(crate) fn within(storage: Arc<Storage>, range: Range<usize>) -> Self {
-        Self { storage, range, group: PhantomData }
-    }
-
-    /// The whole points in `bytes`, each encoded as by `to_uncompressed`.
-    pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        let len = bytes.len() - bytes.len() % G::POINT_BYTES;
-        Self::within(Arc::new(Storage::in_memory(bytes)), 0..len)
-    }
-
-    /// The encoded points, which may be aligned to only four bytes.
-    pub fn bytes(&self) -> &[u8] {
-        &self.storage.bytes()[self.range.clone()]
-    }
-
-    /// The number of points.
-    pub fn count(&self) -> usize {
-        self.range.len() / G::POINT_BYTES
-    }
-
-    /// The error for a point that is badly encoded or not on the curve.
-    pub fn damaged_at(&self, index: usize) -> Error {
-        let offset = self.range.start + index * G::POINT_BYTES;
-        self.storage.damaged(format!("the point at byte {offset} is not on the curve"))
     }
 }

@@ -1,32 +1,31 @@
 //! Runs a backend on its own threads, behind the [`Prover`] interface.
 
 use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::channel::oneshot;
+use rayon::ThreadPool;
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::Span;
 
 use crate::backend::Backend;
-use crate::groth16::Key;
+use crate::key::{Key, Survey};
+use crate::prepared::{self, Prepared};
+use crate::worker::{Worker, new_pool};
 use crate::{
     Destination, Device, DeviceMemory, Error, LoadedKey, Parameters, Progress, Proof, Prover,
     Result, Shape, Task, Trapdoor, setup,
 };
 
-type Job = Box<dyn FnOnce() + Send>;
-
 /// The Groth16 prover on backend `B`.
 ///
-/// One thread feeds the device, call after call. Another verifies, so that the device
-/// starts on the next call at once. Dropping the prover waits for the calls already made.
+/// One thread feeds the device, call after call. Another verifies, and a third does the host's
+/// part of loading, so that the device starts on the next call at once. Dropping the prover
+/// waits for the calls already made.
 pub struct Groth16<B> {
     feeder: Worker,
     verifier: Worker,
+    loader: Worker,
     backend: Arc<B>,
 }
 
@@ -37,14 +36,15 @@ impl<B: Backend> Groth16<B> {
     }
 
     /// A prover whose backend works in `pool`, where nothing may block on the prover.
-    /// Verification gets another pool of the same size.
+    /// Verification and loading each get another pool of the same size.
     pub fn with_pool(backend: B, pool: Arc<ThreadPool>) -> Result<Self> {
         // In one pool, a thread that waits inside a verification could pick up the next call,
         // and hold a finished proof back until that call ended.
-        let verifying = new_pool("cuzk-verify", pool.current_num_threads())?;
+        let threads = pool.current_num_threads();
         Ok(Self {
             feeder: Worker::spawn("cuzk-feeder", pool)?,
-            verifier: Worker::spawn("cuzk-verifier", verifying)?,
+            verifier: Worker::spawn("cuzk-verifier", new_pool("cuzk-verify", threads)?)?,
+            loader: Worker::spawn("cuzk-loader", new_pool("cuzk-load", threads)?)?,
             backend: Arc::new(backend),
         })
     }
@@ -63,14 +63,52 @@ impl<B: Backend> Groth16<B> {
         let key = key
             .filter(|key| Arc::ptr_eq(&key.backend, &self.backend))
             .ok_or_else(|| Error::Input("the key was loaded by another prover".to_owned()))?;
-        let finisher = key.finisher.clone();
-        let (sums, tasks) = self.feeder.run(move || Ok((key.sums(&tasks), tasks))).await?;
-        let finish = move || {
+        let prepared = key.form().prepared.clone();
+        let mut proofs = self.prove_and_verify(&key, tasks.clone()).await?;
+        if let Some(prepared) = prepared
+            && let Some(fault) = self.fault_of(prepared, &proofs).await?
+        {
+            let falling_back = key.clone();
+            self.feeder.run(move || falling_back.do_without_prepared(&fault)).await?;
+            let failed = proofs.iter_mut().zip(tasks).filter(|(proof, _)| proof.is_err());
+            let (places, tasks): (Vec<_>, Vec<_>) = failed.unzip();
+            let again = self.prove_and_verify(&key, tasks).await?;
+            places.into_iter().zip(again).for_each(|(place, proof)| *place = proof);
+        }
+        Ok(proofs)
+    }
+
+    async fn prove_and_verify(
+        &self,
+        key: &Arc<Key<B>>,
+        tasks: Vec<Task>,
+    ) -> Result<Vec<Result<Proof>>> {
+        let (key, verifier) = (key.clone(), key.verifier.clone());
+        let (proofs, tasks) = self.feeder.run(move || Ok((key.prove(&tasks), tasks))).await?;
+        let verify = move || {
             let span = Span::current();
-            let proofs = sums.into_par_iter().zip(&tasks);
-            Ok(proofs.map(|(sums, task)| span.in_scope(|| finisher.finish(&sums?, task))).collect())
+            let verify = |(proof, task): (Result<Proof>, &Task)| {
+                span.in_scope(|| verifier.verify(proof?, &task.witness))
+            };
+            Ok(proofs.into_par_iter().zip(&tasks).map(verify).collect())
         };
-        self.verifier.run(finish).await
+        self.verifier.run(verify).await
+    }
+
+    /// What is wrong with the prepared key, if that is why some of `proofs` failed.
+    async fn fault_of(
+        &self,
+        prepared: Prepared,
+        proofs: &[Result<Proof>],
+    ) -> Result<Option<Error>> {
+        let mut errors = proofs.iter().filter_map(|proof| proof.as_ref().err());
+        if let Some(error) = errors.clone().find(|error| prepared.is_named_in(error)) {
+            return Ok(Some(error.clone()));
+        }
+        if !errors.any(|error| matches!(error, Error::InvalidProof)) {
+            return Ok(None);
+        }
+        self.loader.run(move || Ok(prepared.check_sum().err())).await
     }
 }
 
@@ -85,8 +123,9 @@ impl<B: Backend> Prover for Groth16<B> {
     }
 
     async fn load(&self, shape: Arc<Shape>, parameters: Parameters) -> Result<Arc<dyn LoadedKey>> {
-        let backend = self.backend.clone();
-        Ok(Arc::new(self.feeder.run(move || Key::load(backend, shape, &parameters)).await?))
+        let survey = self.loader.run(move || Survey::of(shape, parameters)).await?;
+        let (backend, is_wanted) = (self.backend.clone(), self.feeder.is_wanted());
+        Ok(Arc::new(self.feeder.run(move || Key::load(backend, survey, &is_wanted)).await?))
     }
 
     async fn prove(&self, key: &Arc<dyn LoadedKey>, tasks: Vec<Task>) -> Vec<Result<Proof>> {
@@ -106,60 +145,24 @@ impl<B: Backend> Prover for Groth16<B> {
             .run(move || setup::generate(&*backend, &shape, &trapdoor, &destination, &progress))
             .await
     }
-}
 
-/// Runs jobs one after another inside a pool.
-struct Worker {
-    jobs: Option<mpsc::Sender<Job>>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Worker {
-    fn spawn(name: &str, pool: Arc<ThreadPool>) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel::<Job>();
-        let work = move || queue.into_iter().for_each(|job| pool.install(job));
-        let thread = thread::Builder::new().name(name.to_owned()).spawn(work).map_err(no_thread)?;
-        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
-    }
-
-    /// A job whose caller has gone is skipped, and one that panics fails alone.
-    async fn run<T: Send + 'static>(
+    async fn prepare(
         &self,
-        job: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (reply, result) = oneshot::channel();
-        let span = Span::current();
-        let job = move || {
-            if !reply.is_canceled()
-                && let Ok(outcome) = catch_unwind(AssertUnwindSafe(|| span.in_scope(job)))
-            {
-                let _ = reply.send(outcome);
-            }
+        shape: Arc<Shape>,
+        parameters: Parameters,
+        trapdoor: Option<Trapdoor>,
+        destination: Destination,
+        progress: Progress,
+    ) -> Result<Parameters> {
+        let backend = self.backend.clone();
+        let prepare = move || {
+            prepared::prepare(&*backend, &shape, &parameters, trapdoor, &destination, &progress)
         };
-        if let Some(jobs) = &self.jobs {
-            let _ = jobs.send(Box::new(job));
-        }
-        result.await.map_err(|_| Error::Device("the backend panicked".to_owned()))?
+        self.feeder.run(prepare).await
     }
-}
 
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.jobs = None;
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
+    async fn release_memory(&self) -> Result<()> {
+        let backend = self.backend.clone();
+        self.feeder.run(move || backend.release()).await
     }
-}
-
-/// Zero threads means rayon's default.
-fn new_pool(name: &'static str, threads: usize) -> Result<Arc<ThreadPool>> {
-    let builder = ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .thread_name(move |index| format!("{name}-{index}"));
-    builder.build().map(Arc::new).map_err(no_thread)
-}
-
-fn no_thread(cause: impl std::fmt::Display) -> Error {
-    Error::Device(format!("cannot start a thread: {cause}"))
 }

@@ -96,6 +96,9 @@ pub enum Error {
     /// The driver or the device reported a failure.
     #[error("the device failed: {0}")]
     Device(String),
+    /// The device's context is dead, and only a new process can use the device again.
+    #[error("the device was lost: {0}; start the program again")]
+    DeviceLost(String),
     /// The caller gave the task up.
     #[error("the proof was cancelled")]
     Cancelled,

@@ -1,87 +1,39 @@
 //! The Groth16 prover (Groth, "On the Size of Pairing-based Non-interactive Arguments",
 //! section 3.2), over any backend.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
-use bellperson::groth16::{PreparedVerifyingKey, prepare_verifying_key, verify_proof};
-use blstrs::{Bls12, G1Projective as G1, G2Projective as G2};
+use blstrs::{G1Projective as G1, G2Projective as G2, Scalar};
+use ff::Field;
 use group::Curve as _;
-use tracing::info_span;
+use rand::rngs::OsRng;
+use tracing::{Span, info_span};
 
-use crate::backend::{Backend, Curve, Matrix, Points};
-use crate::{
-    Blinding, Error, LoadedKey, Parameters, Placement, Proof, Result, Shape, Task, VerifyingKey,
-    Witness,
-};
-
-pub(crate) struct Key<B: Backend> {
-    /// Tells a key of this backend from one of another device of the same kind.
-    pub backend: Arc<B>,
-    pub finisher: Arc<Finisher>,
-    placement: Placement,
-    matrices: B::Matrices,
-    auxiliaries: B::Selection,
-    in_a: B::Selection,
-    in_b: B::Selection,
-    h: B::Bases<G1>,
-    l: B::Bases<G1>,
-    a: B::Bases<G1>,
-    b1: B::Bases<G1>,
-    b2: B::Bases<G2>,
-}
-
-/// The five sums over the key's queries: all that a proof takes from the device.
-pub(crate) struct Sums {
-    h: G1,
-    l: G1,
-    a: G1,
-    b1: G1,
-    b2: G2,
-}
+use crate::backend::{Backend, Curve, Matrix};
+use crate::key::Key;
+use crate::query::Query;
+use crate::{Blinding, Error, Proof, Result, Task, Witness, lock};
 
 impl<B: Backend> Key<B> {
-    pub fn load(backend: Arc<B>, shape: Arc<Shape>, parameters: &Parameters) -> Result<Self> {
-        let _span = info_span!("load_key").entered();
-        let (in_a, in_b) =
-            rayon::join(|| shape.occurring(Matrix::A), || shape.occurring(Matrix::B));
-        let ([h, l, a, b1], b2) =
-            parameters.queries(list_lengths(&shape, in_a.count(), in_b.count()))?;
-        let verifying_key = parameters.verifying_key().clone();
-        let mut placement = Placement::default();
-        // In order of their claim on device memory. H is read for each witness, the others for each batch.
-        Ok(Self {
-            matrices: backend.load_matrices(&shape)?,
-            auxiliaries: backend.load_selection(shape.auxiliaries())?,
-            in_a: backend.load_selection(in_a)?,
-            in_b: backend.load_selection(in_b)?,
-            h: load_bases(&*backend, h, &mut placement)?,
-            l: load_bases(&*backend, l, &mut placement)?,
-            a: load_bases(&*backend, a, &mut placement)?,
-            b1: load_bases(&*backend, b1, &mut placement)?,
-            b2: load_bases(&*backend, b2, &mut placement)?,
-            placement,
-            finisher: Arc::new(Finisher {
-                prepared: prepare_verifying_key(&verifying_key),
-                verifying_key,
-                shape,
-            }),
-            backend,
-        })
-    }
-
-    /// The sums of each task. An error in a pass that they share is the error of all.
-    pub fn sums(&self, tasks: &[Task]) -> Vec<Result<Sums>> {
-        let fit = |task: &Task| self.finisher.shape.check_fits(&task.witness);
+    /// An unverified proof of each task. An error in a pass that they share is the error of all.
+    pub fn prove(&self, tasks: &[Task]) -> Vec<Result<Proof>> {
+        let fit = |task: &Task| self.verifier.shape.check_fits(&task.witness);
         let mut waiting: Vec<_> = tasks.iter().filter(|task| fit(task).is_ok()).collect();
         let mut done = Vec::new();
         while !waiting.is_empty() {
             let witnesses: Vec<_> = waiting.iter().map(|task| &*task.witness).collect();
             let size = self.backend.batch_size(&witnesses).clamp(1, waiting.len());
-            let batch: Vec<_> = waiting.drain(..size).collect();
-            match self.batch_sums(&batch) {
-                Ok(results) => done.extend(results),
-                Err(error) => done.extend(batch.iter().map(|_| Err(error.clone()))),
+            let tasks: Vec<_> = waiting.drain(..size).collect();
+            let sums = tasks.iter().map(|task| self.interrupted.take(&task.witness)).collect();
+            let mut batch = Batch { tasks, sums };
+            let proofs =
+                self.prove_batch(&mut batch).unwrap_or_else(|error| vec![Err(error); size]);
+            for ((task, sums), proof) in batch.tasks.iter().zip(batch.sums).zip(&proofs) {
+                if matches!(proof, Err(Error::Cancelled)) {
+                    self.interrupted.keep(&task.witness, sums);
+                }
             }
+            done.extend(proofs);
         }
         let mut done = done.into_iter();
         tasks
@@ -90,38 +42,80 @@ impl<B: Backend> Key<B> {
             .collect()
     }
 
-    fn batch_sums(&self, tasks: &[&Task]) -> Result<Vec<Result<Sums>>> {
-        proceed(tasks)?;
-        let upload = || {
-            tasks.iter().map(|task| self.backend.upload(&task.witness)).collect::<Result<Vec<_>>>()
+    /// Groth16, from the witnesses `z` to the proofs.
+    fn prove_batch(&self, batch: &mut Batch) -> Result<Vec<Result<Proof>>> {
+        let (backend, form) = (&*self.backend, self.form());
+        let vk = self.verifier.parameters.verifying_key();
+        proceed(&batch.tasks)?;
+        let z = info_span!("upload").in_scope(|| self.upload(&batch.tasks))?;
+
+        // The sums that are linear in the witness. The whole batch shares each pass over the key.
+        let l = batch.sum(
+            info_span!("msm_l"),
+            |sums| &mut sums.l,
+            self.over(&form.l, &form.in_l, &z),
+        )?;
+        let a = batch.sum(
+            info_span!("msm_a"),
+            |sums| &mut sums.a,
+            self.over(&self.a, &self.in_a, &z),
+        )?;
+        let b2 = batch.sum(
+            info_span!("msm_b2"),
+            |sums| &mut sums.b2,
+            self.over(&self.b2, &self.in_b, &z),
+        )?;
+        let b1 = match batch.tasks.iter().any(|task| task.blinding.is_some()) {
+            true => batch.sum(
+                info_span!("msm_b1"),
+                |sums| &mut sums.b1,
+                self.over(self.b1()?, &self.in_b, &z),
+            )?,
+            false => Vec::new(),
         };
-        let z = info_span!("upload").in_scope(upload)?;
-        let l = info_span!("msm_l")
-            .in_scope(|| self.query_sums(&self.l, &self.auxiliaries, &z, tasks))?;
-        let a = info_span!("msm_a").in_scope(|| self.query_sums(&self.a, &self.in_a, &z, tasks))?;
-        let b1 =
-            info_span!("msm_b1").in_scope(|| self.query_sums(&self.b1, &self.in_b, &z, tasks))?;
-        let b2 =
-            info_span!("msm_b2").in_scope(|| self.query_sums(&self.b2, &self.in_b, &z, tasks))?;
-        let finish = |(i, z)| {
-            proceed(&tasks[i..=i])?;
-            let quotient = self.quotient(z)?;
-            proceed(&tasks[i..=i])?;
-            let h = info_span!("msm_h").in_scope(|| self.backend.msm(&self.h, &quotient))?;
-            Ok(Sums { h, l: l[i], a: a[i], b1: b1[i], b2: b2[i] })
+
+        let prove = |(i, z)| {
+            // The quotient, which is not linear, at the key's secret point.
+            proceed(&batch.tasks[i..=i])?;
+            let scalars = match form.prepared {
+                Some(_) => self.derivative_form(z)?,
+                None => self.quotient(z)?,
+            };
+            proceed(&batch.tasks[i..=i])?;
+            let h = info_span!("msm_h").in_scope(|| backend.msm(&form.h.bases, &scalars))?;
+
+            let (a, b, c): (G1, G2, G1) = (a[i] + vk.alpha_g1, b2[i] + vk.beta_g2, l[i] + h);
+            let (a, b, c) = match batch.tasks[i].blinding {
+                Some(Blinding { r, s }) => {
+                    let a = a + vk.delta_g1 * r;
+                    (a, b + vk.delta_g2 * s, c + a * s + (b1[i] + vk.beta_g1) * r)
+                }
+                // With r = 0 there is no need of B in G1. Moving a random factor from A to B
+                // then makes A uniform, as r would have, and leaves their pairing as it was.
+                None => {
+                    let (s, (t, t_inverse)) = (Scalar::random(OsRng), random_unit());
+                    (a * t_inverse, (b + vk.delta_g2 * s) * t, c + a * s)
+                }
+            };
+            Ok(Proof { a: a.to_affine(), b: b.to_affine(), c: c.to_affine() })
         };
-        Ok(z.into_iter().enumerate().map(finish).collect())
+        Ok(z.into_iter().enumerate().map(prove).collect())
     }
 
-    fn query_sums<G: Curve>(
+    fn upload(&self, tasks: &[&Task]) -> Result<Vec<B::Witness>> {
+        self.backend.make_room(&self.matrices)?;
+        self.plan_reading();
+        tasks.iter().map(|task| self.backend.upload(&task.witness)).collect()
+    }
+
+    /// The pass that sums `query` for the witnesses from a given one on.
+    fn over<G: Curve>(
         &self,
-        bases: &B::Bases<G>,
+        query: &Query<B, G>,
         selection: &B::Selection,
         z: &[B::Witness],
-        tasks: &[&Task],
-    ) -> Result<Vec<G>> {
-        proceed(tasks)?;
-        self.backend.witness_msm(bases, selection, z)
+    ) -> impl FnOnce(usize) -> Result<Vec<G>> {
+        move |first| self.backend.witness_msm(&query.bases, selection, &z[first..])
     }
 
     /// The coefficients of `h = (a * b - c) / (x^n - 1)`, in six transforms and two vectors.
@@ -131,49 +125,45 @@ impl<B: Backend> Key<B> {
     fn quotient(&self, z: B::Witness) -> Result<B::Vector> {
         let backend = &*self.backend;
         let rows = |matrix| {
-            info_span!("matrices")
-                .in_scope(|| self.waited(backend.multiply(&self.matrices, matrix, &z)?))
+            self.stage(info_span!("matrices"), || backend.multiply(&self.matrices, matrix, &z))
         };
-        let (a, b) = (rows(Matrix::A)?, rows(Matrix::B)?);
-        let d = info_span!("ntt").in_scope(|| {
-            let a = backend.evaluate_on_coset(backend.interpolate(a)?)?;
-            let b = backend.evaluate_on_coset(backend.interpolate(b)?)?;
-            self.waited(backend.interpolate_product(a, b)?)
-        })?;
+        let on_coset = |matrix| {
+            let values = rows(matrix)?;
+            self.stage(info_span!("ntt"), || {
+                backend.evaluate_on_coset(backend.interpolate(values)?)
+            })
+        };
+        let set_aside =
+            |vector: &mut _| self.stage(info_span!("upload"), || backend.set_aside(vector));
+        let mut a = on_coset(Matrix::A)?;
+        set_aside(&mut a.0)?;
+        let b = on_coset(Matrix::B)?;
+        let mut d = self.stage(info_span!("ntt"), || backend.interpolate_product(a, b))?;
+        set_aside(&mut d.0)?;
         let c = rows(Matrix::C)?;
-        info_span!("ntt")
-            .in_scope(|| self.waited(backend.half_difference(backend.interpolate(c)?, d)?))
+        self.stage(info_span!("ntt"), || backend.half_difference(backend.interpolate(c)?, d))
+    }
+
+    /// What takes the quotient's place with a prepared key; `prepared.rs` has the algebra.
+    fn derivative_form(&self, z: B::Witness) -> Result<B::Vector> {
+        let shape = &self.verifier.shape;
+        self.stage(info_span!("ntt"), || self.backend.derivative_form(shape, &self.matrices, &z))
     }
 
     /// Waits, so that a stage's span covers its work and not just the enqueueing.
-    fn waited<T>(&self, result: T) -> Result<T> {
-        self.backend.wait().map(|()| result)
+    fn stage<T>(&self, span: Span, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        span.in_scope(|| work().and_then(|result| self.backend.wait().map(|()| result)))
     }
 }
 
-impl<B: Backend> LoadedKey for Key<B> {
-    fn verifying_key(&self) -> &VerifyingKey {
-        &self.finisher.verifying_key
+/// A scalar other than zero, and its inverse.
+fn random_unit() -> (Scalar, Scalar) {
+    loop {
+        let unit = Scalar::random(OsRng);
+        if let Some(inverse) = unit.invert().into_option() {
+            return (unit, inverse);
+        }
     }
-
-    fn placement(&self) -> Placement {
-        self.placement
-    }
-}
-
-/// The number of points in each list of a key for `shape`, in file order.
-pub(crate) fn list_lengths(shape: &Shape, in_a: usize, in_b: usize) -> [usize; 6] {
-    [shape.inputs(), shape.domain_size() - 1, shape.variables() - shape.inputs(), in_a, in_b, in_b]
-}
-
-fn load_bases<B: Backend, G: Curve>(
-    backend: &B,
-    points: Points<G>,
-    total: &mut Placement,
-) -> Result<B::Bases<G>> {
-    let (bases, placement) = backend.load_bases(points)?;
-    *total += placement;
-    Ok(bases)
 }
 
 /// Work goes on while anyone wants it.
@@ -181,36 +171,57 @@ fn proceed(tasks: &[&Task]) -> Result<()> {
     if tasks.iter().all(|task| task.cancel.is_cancelled()) { Err(Error::Cancelled) } else { Ok(()) }
 }
 
-/// The host's part of a key.
-pub(crate) struct Finisher {
-    shape: Arc<Shape>,
-    verifying_key: VerifyingKey,
-    prepared: PreparedVerifyingKey<Bls12>,
+/// One witness's sums over the queries, as far as they are known.
+#[derive(Default)]
+struct Sums {
+    l: Option<G1>,
+    a: Option<G1>,
+    b1: Option<G1>,
+    b2: Option<G2>,
 }
 
-impl Finisher {
-    /// Blinds the sums into a proof, and verifies it.
-    pub fn finish(&self, sums: &Sums, task: &Task) -> Result<Proof> {
-        let _span = info_span!("verify").entered();
-        let vk = &self.verifying_key;
-        let Blinding { r, s } = task.blinding.unwrap_or_else(Blinding::random);
-        let a = sums.a + vk.alpha_g1 + vk.delta_g1 * r;
-        let b = sums.b2 + vk.beta_g2 + vk.delta_g2 * s;
-        let c = sums.l + sums.h + a * s + (sums.b1 + vk.beta_g1) * r;
-        let proof = Proof { a: a.to_affine(), b: b.to_affine(), c: c.to_affine() };
-        if self.accepts(&proof, &task.witness) {
-            return Ok(proof);
+/// Tasks that share passes over the key.
+struct Batch<'a> {
+    tasks: Vec<&'a Task>,
+    sums: Vec<Sums>,
+}
+
+impl Batch<'_> {
+    /// One sum for each task. `pass(first)` computes those of the tasks from `first` on.
+    fn sum<G: Curve>(
+        &mut self,
+        span: Span,
+        field: fn(&mut Sums) -> &mut Option<G>,
+        pass: impl FnOnce(usize) -> Result<Vec<G>>,
+    ) -> Result<Vec<G>> {
+        let mut known: Vec<_> = self.sums.iter_mut().map_while(|sums| *field(sums)).collect();
+        if known.len() < self.tasks.len() {
+            proceed(&self.tasks)?;
+            known.extend(span.in_scope(|| pass(known.len()))?);
+            self.sums.iter_mut().zip(&known).for_each(|(sums, sum)| *field(sums) = Some(*sum));
         }
-        // The host decides whether the input is to blame, since the device is a suspect itself.
-        self.shape.check(&task.witness).and(Err(Error::InvalidProof))
+        Ok(known)
+    }
+}
+
+/// The sums of cancelled tasks, for as long as their witnesses live. A sector that makes way
+/// for a PoSt is sent again afterwards, and would otherwise read the whole key once more.
+#[derive(Default)]
+pub(crate) struct Interrupted(Mutex<Vec<(Weak<Witness>, Sums)>>);
+
+impl Interrupted {
+    fn keep(&self, witness: &Arc<Witness>, sums: Sums) {
+        lock(&self.0).push((Arc::downgrade(witness), sums));
     }
 
-    /// A verifier checks subgroups when it decodes a proof; the pairing alone would not.
-    fn accepts(&self, proof: &Proof, witness: &Witness) -> bool {
-        let mut bytes = Vec::new();
-        proof.write(&mut bytes).is_ok()
-            && Proof::read(&bytes[..]).is_ok_and(|decoded| {
-                verify_proof(&self.prepared, &decoded, witness.public_inputs()).unwrap_or(false)
-            })
+    fn take(&self, witness: &Arc<Witness>) -> Sums {
+        let mut kept = lock(&self.0);
+        kept.retain(|(owner, _)| owner.strong_count() > 0);
+        let index = kept.iter().position(|(owner, _)| owner.as_ptr() == Arc::as_ptr(witness));
+        index.map_or_else(Sums::default, |index| kept.swap_remove(index).1)
+    }
+
+    pub fn forget(&self) {
+        lock(&self.0).clear();
     }
 }

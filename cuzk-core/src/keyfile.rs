@@ -11,9 +11,12 @@ use std::sync::Arc;
 use blstrs::{G1Projective, G2Projective};
 use group::prime::PrimeCurveAffine;
 
-use crate::curve::{Curve, Points};
-use crate::mapping::{Draft, Storage};
-use crate::{Error, Result, VerifyingKey};
+use crate::curve::Curve;
+use crate::draft::Draft;
+use crate::points::Points;
+use crate::prepared::{Prepared, Source};
+use crate::storage::Storage;
+use crate::{Error, Result, Shape, VerifyingKey};
 
 const G1: usize = G1Projective::POINT_BYTES;
 const G2: usize = G2Projective::POINT_BYTES;
@@ -23,19 +26,21 @@ pub(crate) const LENGTH_BYTES: usize = 4;
 pub(crate) const LISTS: [(&str, usize); 6] =
     [("IC", G1), ("H", G1), ("L", G1), ("A", G1), ("B (G1)", G1), ("B (G2)", G2)];
 
-/// A proving key, mapped but not decoded.
+/// A proving key, opened but not decoded.
 ///
 /// The verifying key is fully checked. The other points are checked to be on the curve when
 /// a backend loads them, but not to be in the subgroup; every proof is verified instead.
 #[derive(Clone)]
 pub struct Parameters {
-    storage: Arc<Storage>,
-    verifying_key: VerifyingKey,
+    pub(crate) storage: Arc<Storage>,
+    verifying_key: Arc<VerifyingKey>,
     lists: [Range<usize>; 6],
+    pub(crate) prepared: Option<Source>,
 }
 
 impl Parameters {
-    /// Maps a `.params` file, which must not be changed or cut short while it is in use.
+    /// Opens a `.params` file. If it is changed while in use, loads and proofs may give
+    /// [`Error::DamagedKey`]; open it again then.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::parse(Storage::open(path.as_ref())?)
     }
@@ -47,8 +52,28 @@ impl Parameters {
 
     pub(crate) fn parse(storage: Storage) -> Result<Self> {
         let lists = find_lists(&storage)?;
-        let verifying_key = parse_verifying_key(&storage)?;
-        Ok(Self { storage: Arc::new(storage), verifying_key, lists })
+        let verifying_key = Arc::new(parse_verifying_key(&storage, &lists[0])?);
+        Ok(Self { storage: Arc::new(storage), verifying_key, lists, prepared: None })
+    }
+
+    /// The same key, which a prover will load with the prepared key at `path`. If that is
+    /// missing, stale, damaged or of a later version, the prover logs a warning and does without.
+    pub fn with_prepared(&self, path: impl AsRef<Path>) -> Self {
+        Self { prepared: Some(Source::File(path.as_ref().to_owned())), ..self.clone() }
+    }
+
+    /// The file of the prepared key, if there is one.
+    pub fn prepared_path(&self) -> Option<&Path> {
+        match &self.prepared {
+            Some(Source::File(path)) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Reads the whole prepared key, and checks that it is undamaged and was made from this key.
+    pub fn check_prepared(&self) -> Result<()> {
+        let none = || Error::Input(format!("the key {} is not prepared", self.storage.origin()));
+        Prepared::open(self.prepared.as_ref().ok_or_else(none)?, self)?.check_sum()
     }
 
     /// The key that checks this key's proofs.
@@ -56,9 +81,9 @@ impl Parameters {
         &self.verifying_key
     }
 
-    /// The whole key, as in its file.
+    /// The whole key. A file is mapped for this, and must not change while the bytes are read.
     pub fn as_bytes(&self) -> &[u8] {
-        self.storage.bytes()
+        self.storage.mapped()
     }
 
     /// The file behind the key, unless it was made in memory.
@@ -66,13 +91,14 @@ impl Parameters {
         self.storage.path()
     }
 
-    /// H, L, A and B in G1, and B in G2, provided that the lists have the `expected` lengths.
-    pub(crate) fn queries(
-        &self,
-        expected: [usize; 6],
-    ) -> Result<([Points<G1Projective>; 4], Points<G2Projective>)> {
-        for (((name, point_bytes), list), expected) in LISTS.iter().zip(&self.lists).zip(expected) {
-            let found = list.len() / point_bytes;
+    /// The number of points in each list, in file order.
+    pub(crate) fn lengths(&self) -> [usize; 6] {
+        std::array::from_fn(|list| self.lists[list].len() / LISTS[list].1)
+    }
+
+    /// The queries, provided that the lists have the `expected` lengths.
+    pub(crate) fn queries(&self, expected: [usize; 6]) -> Result<Queries> {
+        for (((name, _), found), expected) in LISTS.iter().zip(self.lengths()).zip(expected) {
             if found != expected {
                 let cause = format!(
                     "its {name} section has {found} points, and this circuit needs {expected}"
@@ -81,9 +107,23 @@ impl Parameters {
             }
         }
         let [_, h, l, a, b1, b2] = self.lists.clone();
-        let g1 = [h, l, a, b1].map(|list| Points::within(self.storage.clone(), list));
-        Ok((g1, Points::within(self.storage.clone(), b2)))
+        let [h, l, a, b1] = [h, l, a, b1].map(|list| Points::within(self.storage.clone(), list));
+        Ok(Queries { h, l, a, b1, b2: Points::within(self.storage.clone(), b2) })
     }
+}
+
+/// The lists of points that a prover sums.
+pub(crate) struct Queries {
+    pub h: Points<G1Projective>,
+    pub l: Points<G1Projective>,
+    pub a: Points<G1Projective>,
+    pub b1: Points<G1Projective>,
+    pub b2: Points<G2Projective>,
+}
+
+/// The number of points in each list of a key for `shape`, in file order.
+pub(crate) fn list_lengths(shape: &Shape, in_a: usize, in_b: usize) -> [usize; 6] {
+    [shape.inputs(), shape.domain_size() - 1, shape.variables() - shape.inputs(), in_a, in_b, in_b]
 }
 
 impl std::fmt::Debug for Parameters {
@@ -95,8 +135,8 @@ impl std::fmt::Debug for Parameters {
 /// Reads a `.vk` file, or the verifying key at the head of a `.params` file.
 pub fn read_verifying_key(path: impl AsRef<Path>) -> Result<VerifyingKey> {
     let storage = Storage::open(path.as_ref())?;
-    find_lists::<1>(&storage)?;
-    parse_verifying_key(&storage)
+    let [ic] = find_lists(&storage)?;
+    parse_verifying_key(&storage, &ic)
 }
 
 /// Writes a `.vk` file, whole or not at all, and never over another file.
@@ -109,27 +149,28 @@ pub fn write_verifying_key(key: &VerifyingKey, path: impl AsRef<Path>) -> Result
 
 /// The byte ranges of the first `N` lists' points.
 fn find_lists<const N: usize>(storage: &Storage) -> Result<[Range<usize>; N]> {
-    let bytes = storage.bytes();
-    if bytes.is_empty() {
+    let size = storage.len();
+    if size == 0 {
         return Err(storage.damaged("it is empty"));
     }
     // A coordinate's first byte is at most 0x1a and the next ones are random, so a key never starts as text.
-    let head = &bytes[..bytes.len().min(G1)];
+    let head = &storage.to_vec(0..size.min(G1))?;
     let is_text = str::from_utf8(head).err().is_none_or(|cut| cut.error_len().is_none());
     if is_text && head.contains(&b'<') {
         return Err(
             storage.damaged("it is a web page (HTML), probably the error from a failed download")
         );
     }
-    let size = bytes.len();
     let mut lists = std::array::from_fn(|_| 0..0);
     let mut offset = FIXED_POINTS_BYTES;
     for (list, (name, point_bytes)) in lists.iter_mut().zip(LISTS) {
-        let Some(&length) = bytes.get(offset..).and_then(<[u8]>::first_chunk) else {
+        if offset + LENGTH_BYTES > size {
             return Err(storage.damaged(format!(
                 "it is truncated: its {size} bytes end before the {name} section"
             )));
-        };
+        }
+        let mut length = [0; LENGTH_BYTES];
+        storage.read(offset, &mut length)?;
         let count = u32::from_be_bytes(length) as usize;
         let start = offset + LENGTH_BYTES;
         offset = count.saturating_mul(point_bytes).saturating_add(start);
@@ -144,8 +185,8 @@ fn find_lists<const N: usize>(storage: &Storage) -> Result<[Range<usize>; N]> {
     Ok(lists)
 }
 
-fn parse_verifying_key(storage: &Storage) -> Result<VerifyingKey> {
-    let key = VerifyingKey::read(storage.bytes())
+fn parse_verifying_key(storage: &Storage, ic: &Range<usize>) -> Result<VerifyingKey> {
+    let key = VerifyingKey::read(&storage.to_vec(0..ic.end)?[..])
         .map_err(|cause| storage.damaged(format!("its verifying key has a bad point ({cause})")))?;
     // With delta at infinity a proof would not hide its witness.
     if bool::from(key.delta_g1.is_identity() | key.delta_g2.is_identity()) {

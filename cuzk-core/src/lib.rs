@@ -11,24 +11,37 @@ mod bitmap;
 mod circuit;
 mod curve;
 mod domain;
+mod draft;
 mod engine;
 mod error;
+mod fallback;
 mod groth16;
+mod host;
+mod key;
 mod keyfile;
-mod mapping;
 mod pages;
+mod points;
+mod polynomials;
+mod prepared;
 mod products;
 mod prover;
+mod query;
 mod recording;
 mod setup;
 mod shape;
+mod storage;
 mod synthesis;
+mod verifier;
 mod witness;
+mod worker;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use blstrs::Scalar;
 pub use circuit::{Gadgets, Relation, Synthesis};
 pub use engine::Groth16;
 pub use error::{Error, Result};
+pub use host::{HostMemory, ProcessMemory};
 pub use keyfile::{Parameters, read_verifying_key, write_verifying_key};
 pub use prover::{
     Blinding, Cancel, Device, DeviceMemory, LoadedKey, Placement, Progress, Prover, Task,
@@ -43,3 +56,8 @@ pub type Proof = bellperson::groth16::Proof<blstrs::Bls12>;
 
 /// What a verifier needs of a key.
 pub type VerifyingKey = bellperson::groth16::VerifyingKey<blstrs::Bls12>;
+
+/// Nothing that these mutexes guard is left half changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

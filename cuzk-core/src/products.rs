@@ -5,7 +5,7 @@ use ff::Field;
 use rayon::prelude::*;
 
 use crate::shape::{Matrix, Section, Term};
-use crate::{Error, Result, Shape, Witness};
+use crate::{Error, Result, Shape, Witness, WitnessPart};
 
 impl Shape {
     /// `matrix` times `witness`, padded with zeros to the size of the domain.
@@ -17,6 +17,14 @@ impl Shape {
         }
         product.resize(self.domain_size(), Scalar::ZERO);
         product
+    }
+
+    /// The first column of `matrix`, which multiplies the constant one, padded to the size of the domain.
+    pub fn constant_column(&self, matrix: Matrix) -> Vec<Scalar> {
+        let mut zeros = WitnessPart::default();
+        (1..self.inputs).for_each(|_| zeros.push_input(Scalar::ZERO));
+        zeros.push_bits(0, self.variables - self.inputs);
+        self.multiply(matrix, &Witness::from_parts(vec![zeros]))
     }
 
     /// Checks every constraint, and names the first that `witness` fails.
@@ -48,7 +56,7 @@ impl Shape {
     }
 
     #[inline]
-    fn add_scaled(&self, sum: &mut Scalar, coefficient: u32, value: &Scalar) {
+    pub(crate) fn add_scaled(&self, sum: &mut Scalar, coefficient: u32, value: &Scalar) {
         match coefficient {
             Term::ONE => *sum += value,
             Term::MINUS_ONE => *sum -= value,

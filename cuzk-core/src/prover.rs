@@ -2,19 +2,19 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use blstrs::Scalar;
-use ff::Field;
-use rand::rngs::OsRng;
 
-use crate::{Destination, Parameters, Proof, Result, Shape, Trapdoor, VerifyingKey, Witness};
+use crate::{
+    Destination, Error, Parameters, Proof, Result, Shape, Trapdoor, VerifyingKey, Witness,
+};
 
 /// Makes verified proofs on one device.
 ///
-/// The work runs on the prover's own threads, in the order in which the calls are first
-/// polled, so the futures need no particular runtime. Its stages are `tracing` spans.
+/// The work runs on the prover's own threads, so the futures need no particular runtime. Proofs
+/// are made in the order in which their calls are first polled. The stages are `tracing` spans.
 ///
 /// ```
 /// use bellperson::Circuit;
@@ -34,12 +34,16 @@ pub trait Prover: Send + Sync {
     fn memory(&self) -> Option<DeviceMemory>;
 
     /// Checks that `parameters` fit `shape` and readies both. Dropping the key frees the device's copy.
+    ///
+    /// A card is filled with the key's points only as far as it is free, and only until another
+    /// call waits. [`Error::OutOfDeviceMemory`] here means that the card is too small for the circuit.
     async fn load(&self, shape: Arc<Shape>, parameters: Parameters) -> Result<Arc<dyn LoadedKey>>;
 
     /// Proves each task with a key that this prover loaded, and verifies the proof.
     ///
     /// The results are in the tasks' order, and a bad or cancelled task fails no other.
     /// Where the key is streamed, tasks given together share passes over it.
+    /// [`Error::OutOfDeviceMemory`] here means that another program holds the card for now.
     async fn prove(&self, key: &Arc<dyn LoadedKey>, tasks: Vec<Task>) -> Vec<Result<Proof>>;
 
     /// Makes a development key: whoever knows `trapdoor` can forge its proofs. The bytes
@@ -51,6 +55,28 @@ pub trait Prover: Send + Sync {
         destination: Destination,
         progress: Progress,
     ) -> Result<Parameters>;
+
+    /// Derives a prepared key, with which the same proofs take less work, and gives `parameters`
+    /// with it attached. A development key's `trapdoor` is a shortcut to the same bytes.
+    ///
+    /// A file is written as `<destination>.partial`, from which a later call resumes, and is
+    /// renamed once it is checked. It replaces a stale prepared key, and no other file.
+    async fn prepare(
+        &self,
+        _shape: Arc<Shape>,
+        _parameters: Parameters,
+        _trapdoor: Option<Trapdoor>,
+        _destination: Destination,
+        _progress: Progress,
+    ) -> Result<Parameters> {
+        let cause = "this prover cannot prepare keys".to_owned();
+        Err(Error::Unavailable { backend: self.device().backend, cause })
+    }
+
+    /// Gives back the device's memory. Keys stay loaded, and take it again when they are used.
+    async fn release_memory(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A key and its circuit, ready on one prover.
@@ -67,8 +93,24 @@ pub trait LoadedKey: Any + Send + Sync {
     /// The key that checks this key's proofs.
     fn verifying_key(&self) -> &VerifyingKey;
 
-    /// Where the key's points are.
+    /// Where the key's points are now.
     fn placement(&self) -> Placement;
+
+    /// Whether proofs use a prepared key.
+    fn is_prepared(&self) -> bool {
+        false
+    }
+
+    /// How many of the streamed bytes come from the disk, for want of host memory to cache them.
+    fn disk_bytes(&self) -> u64 {
+        0
+    }
+
+    /// Whether other keys take this key's device memory as they need it, so that dropping the
+    /// key makes no more room for them.
+    fn is_elastic(&self) -> bool {
+        false
+    }
 }
 
 /// How a key's points are divided.
@@ -99,12 +141,15 @@ pub struct Device {
     pub index: usize,
     /// Identifies a card across APIs and restarts, where the driver tells it.
     pub uuid: Option<[u8; 16]>,
+    /// Whether it is a GPU that shares the host's memory. Beside a card with its own, it is
+    /// used only when named.
+    pub integrated: bool,
 }
 
 impl Device {
     /// A device with no UUID.
     pub fn new(backend: &'static str, name: impl Into<String>, index: usize) -> Self {
-        Self { backend, name: name.into(), index, uuid: None }
+        Self { backend, name: name.into(), index, uuid: None, integrated: false }
     }
 }
 
@@ -136,7 +181,8 @@ pub struct Task {
     pub witness: Arc<Witness>,
     /// Drawn from the operating system if `None`.
     pub blinding: Option<Blinding>,
-    /// Looked at before each stage.
+    /// Looked at before each stage. A cancelled task that is sent again with the same
+    /// `Arc<Witness>` keeps the sums that it had.
     pub cancel: Cancel,
 }
 
@@ -166,25 +212,32 @@ pub struct Blinding {
     pub s: Scalar,
 }
 
-impl Blinding {
-    pub(crate) fn random() -> Self {
-        Self { r: Scalar::random(OsRng), s: Scalar::random(OsRng) }
-    }
-}
-
 /// A flag that stops the tasks that hold a clone of it.
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<AtomicBool>);
+pub struct Cancel(Arc<Flag>);
+
+#[derive(Debug, Default)]
+struct Flag {
+    is_set: AtomicBool,
+    looks: AtomicU64,
+}
 
 impl Cancel {
     /// Stops the tasks at their next stage.
     pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.0.is_set.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`Cancel::cancel`] has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.0.looks.fetch_add(1, Ordering::Relaxed);
+        self.0.is_set.load(Ordering::Relaxed)
+    }
+
+    /// How often [`Cancel::is_cancelled`] has been asked. A prover asks before each stage, so a
+    /// count that stands still is the sign of a hung device.
+    pub fn looks(&self) -> u64 {
+        self.0.looks.load(Ordering::Relaxed)
     }
 }
 

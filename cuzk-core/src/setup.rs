@@ -15,9 +15,8 @@ use tracing::info_span;
 
 use crate::backend::{Backend, Curve, Matrix, Selection};
 use crate::domain::{geometric_series, lagrange_at};
-use crate::groth16::list_lengths;
-use crate::keyfile::{FIXED_POINTS_BYTES, LENGTH_BYTES, LISTS};
-use crate::mapping::Draft;
+use crate::draft::Draft;
+use crate::keyfile::{FIXED_POINTS_BYTES, LENGTH_BYTES, LISTS, list_lengths};
 use crate::{Error, Parameters, Progress, Result, Shape};
 
 /// The secrets behind a key: the arguments of bellperson's `generate_parameters`.
@@ -53,7 +52,7 @@ impl Trapdoor {
 pub enum Destination {
     /// Host memory.
     Memory,
-    /// A new `.params` file, which appears only when it is whole.
+    /// A new file, which appears only when it is whole.
     File(PathBuf),
 }
 

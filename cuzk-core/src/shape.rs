@@ -207,7 +207,16 @@ impl Shape {
 
     /// The variables that are not inputs. A key's L query has a point for each.
     pub(crate) fn auxiliaries(&self) -> Selection {
-        let mut bitmap = Bitmap::zeros(self.inputs);
+        self.variables_from(self.inputs)
+    }
+
+    /// Every variable. A prepared key's L has a point for each.
+    pub(crate) fn all_variables(&self) -> Selection {
+        self.variables_from(0)
+    }
+
+    fn variables_from(&self, first: usize) -> Selection {
+        let mut bitmap = Bitmap::zeros(first);
         while bitmap.len() < self.variables {
             bitmap.push(u64::MAX, (self.variables - bitmap.len()).min(64));
         }

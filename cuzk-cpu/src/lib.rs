@@ -74,12 +74,14 @@ impl Backend for Cpu {
     }
 
     fn load_bases<G: Curve>(&self, points: Points<G>) -> Result<(Bases<G>, Placement)> {
-        let (bytes, damaged_at) = (points.bytes(), |index| points.damaged_at(index));
         let decoded = match G::ID {
-            GroupId::G1 => Decoded::G1(Query::decode(bytes, &damaged_at)?),
-            GroupId::G2 => Decoded::G2(Query::decode(bytes, &damaged_at)?),
+            GroupId::G1 => Decoded::G1(Query::decode(&points)?),
+            GroupId::G2 => Decoded::G2(Query::decode(&points)?),
         };
-        let placement = Placement { resident_bytes: bytes.len() as u64, streamed_bytes: 0 };
+        let placement = Placement {
+            resident_bytes: (points.count() * G::POINT_BYTES) as u64,
+            streamed_bytes: 0,
+        };
         Ok((Bases(decoded, PhantomData), placement))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use blstrs::Scalar;
-use cuzk_core::backend::{Curve, Selection};
+use cuzk_core::backend::{Curve, Points, Selection};
 use cuzk_core::{Error, Result, Witness};
 use group::prime::PrimeCurveAffine;
 use rayon::prelude::*;
@@ -17,27 +17,39 @@ use crate::msm::msm;
 /// Words of the bitmap of ones in one task: enough to fill dozens of batches.
 const WORDS_PER_TASK: usize = 1 << 10;
 
+/// The points that are read from the key and then decoded together.
+const POINTS_PER_READ: usize = 1 << 18;
+
 pub(crate) struct Query<F>(Vec<Affine<F>>);
 
 impl<F: Coordinate> Query<F> {
-    pub fn decode(bytes: &[u8], damaged_at: &dyn Fn(usize) -> Error) -> Result<Self> {
-        let encoded = bytes.par_chunks_exact(F::Group::POINT_BYTES);
+    /// `G` is this query's group.
+    pub fn decode<G: Curve>(source: &Points<G>) -> Result<Self> {
+        let len = source.count() * G::POINT_BYTES;
         let mut points = Vec::new();
-        points.try_reserve_exact(encoded.len()).map_err(|_| {
-            let mib = bytes.len() >> 20;
+        points.try_reserve_exact(source.count()).map_err(|_| {
+            let mib = len >> 20;
             Error::Device(format!("cannot get {mib} MiB of host memory for a part of the key"))
         })?;
-        let first_damaged = AtomicUsize::new(usize::MAX);
-        points.par_extend(encoded.enumerate().map(|(index, point)| {
-            Affine::decode(point).unwrap_or_else(|| {
-                first_damaged.fetch_min(index, Ordering::Relaxed);
-                Affine::default()
-            })
-        }));
-        match first_damaged.into_inner() {
-            usize::MAX => Ok(Self(points)),
-            index => Err(damaged_at(index)),
+        let (mut bytes, step) = (Vec::new(), POINTS_PER_READ * G::POINT_BYTES);
+        for offset in (0..len).step_by(step) {
+            bytes.resize(step.min(len - offset), 0);
+            source.read(offset, &mut bytes)?;
+            let (first, first_damaged) = (points.len(), AtomicUsize::new(usize::MAX));
+            points.par_extend(bytes.par_chunks(G::POINT_BYTES).enumerate().map(
+                |(index, point)| {
+                    Affine::decode(point).unwrap_or_else(|| {
+                        first_damaged.fetch_min(first + index, Ordering::Relaxed);
+                        Affine::default()
+                    })
+                },
+            ));
+            match first_damaged.into_inner() {
+                usize::MAX => {}
+                index => return Err(source.damaged_at(index)),
+            }
         }
+        Ok(Self(points))
     }
 
     pub fn msm(&self, scalars: &[Scalar]) -> Result<F::Group> {

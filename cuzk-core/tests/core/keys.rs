@@ -2,7 +2,7 @@ use std::fs;
 use std::sync::Arc;
 
 use cuzk_core::{
-    Destination, Error, Parameters, Proof, Prover, Result, Shape, Task, Witness,
+    Blinding, Destination, Error, Parameters, Proof, Prover, Result, Shape, Task, Witness,
     read_verifying_key, write_verifying_key,
 };
 use cuzk_tests::circuits::RandomCircuit;
@@ -17,7 +17,10 @@ fn prove_with(bytes: &[u8]) -> Result<Proof> {
     fs::write(&path, bytes).unwrap();
     let prover = prover();
     let key = block_on(prover.load(shape(), Parameters::open(path)?))?;
-    block_on(prover.prove(&key, vec![Task::new(Witness::synthesize(circuit())?)])).remove(0)
+    // Only fixed blinding reads B in G1.
+    let blinding = Blinding { r: 3.into(), s: 5.into() };
+    let task = Task::new(Witness::synthesize(circuit())?).with_blinding(blinding);
+    block_on(prover.prove(&key, vec![task])).remove(0)
 }
 
 #[track_caller]

@@ -54,6 +54,13 @@ impl ProcessMemory {
     }
 }
 
+/// The memory that the page cache can have for this process's files.
+pub(crate) fn room_for_files() -> io::Result<u64> {
+    let available = size(&read_to_string("/proc/meminfo")?, "MemAvailable:")?;
+    let unused = HostMemory::read()?.limit().saturating_sub(ProcessMemory::read()?.anonymous);
+    Ok(available.min(unused))
+}
+
 /// The bytes in a line such as `MemTotal: 1024 kB`.
 fn size(lines: &str, name: &str) -> io::Result<u64> {
     let value = lines.lines().find_map(|line| line.strip_prefix(name));

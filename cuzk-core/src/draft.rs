@@ -1,58 +1,16 @@
-//! Key bytes in mapped files and in memory.
+//! A new key, written through a mapping.
 
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use fs2::FileExt;
-use memmap2::{Mmap, MmapMut};
+use memmap2::MmapMut;
 use tempfile::NamedTempFile;
 
+use crate::storage::Storage;
 use crate::{Error, Result};
-
-/// The bytes of a key, and where they came from.
-pub(crate) struct Storage {
-    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
-    path: Option<PathBuf>,
-}
-
-impl Storage {
-    pub fn in_memory(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { bytes: Box::new(bytes), path: None }
-    }
-
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|cause| match cause.kind() {
-            ErrorKind::NotFound => Error::MissingKey { path: path.to_owned() },
-            _ => Error::io(path, cause),
-        })?;
-        if path.is_dir() {
-            return Err(Error::io(path, ErrorKind::IsADirectory.into()));
-        }
-        // SAFETY: the map is only read, as plain bytes, and key files are replaced by
-        // renaming, never rewritten. `Parameters::open` asks the same of other programs.
-        let map = unsafe { Mmap::map(&file) }.map_err(|cause| Error::io(path, cause))?;
-        Ok(Self { bytes: Box::new(map), path: Some(path.to_owned()) })
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        (*self.bytes).as_ref()
-    }
-
-    pub fn path(&self) -> Option<&Path> {
-        self.path.as_deref()
-    }
-
-    pub fn origin(&self) -> String {
-        self.path.as_ref().map_or_else(|| "in memory".to_owned(), |path| format!("{path:?}"))
-    }
-
-    pub fn damaged(&self, cause: impl Into<String>) -> Error {
-        Error::DamagedKey { origin: self.origin(), cause: cause.into() }
-    }
-}
 
 /// A key being written. A file gets its name only when it is whole.
 pub(crate) struct Draft {

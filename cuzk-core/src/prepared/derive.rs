@@ -1,0 +1,227 @@
+//! Derives a prepared key from the key's own points, in steps that can be resumed.
+//!
+//! No step overwrites its own input, so one that was cut short is simply done again.
+
+use std::ops::Range;
+use std::thread;
+
+use blstrs::{G1Affine, Scalar};
+use group::prime::PrimeCurveAffine;
+use rayon::prelude::*;
+
+use super::sheet::Sheet;
+use super::transform::{Reader, Transform};
+use super::{MAX_TILE, POINT_BYTES};
+use crate::backend::{Backend, Matrix, Points, SparseRows, Term};
+use crate::keyfile::Queries;
+use crate::polynomials::inverse;
+use crate::{Progress, Result, Shape};
+
+/// The cost of one point of L', in scalar multiplications, roughly.
+const WORK_PER_VARIABLE: u64 = 3;
+/// The rows that one thread searches at a time.
+const SEARCHED_ROWS: usize = 1 << 16;
+
+/// Where the lists lie in the sheet. The place of L' is the transforms' scratch space until the end.
+struct Places {
+    u: usize,
+    l: usize,
+    minus_v: usize,
+    /// `Dt(a0 * U)`, and before that `NTT(a0 * U)`.
+    y: usize,
+    end: usize,
+}
+
+impl Places {
+    fn of(shape: &Shape) -> Self {
+        let n = shape.domain_size();
+        let minus_v = n + n.max(shape.variables());
+        Self { u: 0, l: n, minus_v, y: minus_v + n, end: minus_v + 2 * n }
+    }
+}
+
+pub(super) fn points_needed(shape: &Shape) -> usize {
+    Places::of(shape).end
+}
+
+pub(super) fn tiles(count: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..count).step_by(size).map(move |start| start..count.min(start + size))
+}
+
+pub(super) fn write<B: Backend>(
+    backend: &B,
+    shape: &Shape,
+    queries: &Queries,
+    sheet: &Sheet,
+    progress: &Progress,
+) -> Result<()> {
+    let (size, places) = (shape.domain_size(), Places::of(shape));
+    let variables_work = WORK_PER_VARIABLE * shape.variables() as u64;
+    let total = 4 * Transform::work(size) + variables_work;
+    let steps = &mut Steps { sheet, progress, next: 0, done: 0, total };
+
+    // An inverse transform divides by n, and U and V are divided once more.
+    let over_n = inverse(Scalar::from(size as u64));
+    let (over_n2, index) = (over_n * over_n, |j: usize| Scalar::from(j as u64));
+    let h: Reader = &|first, out| read_padded(&queries.h, 0, first, out);
+    let at = |place: usize| move |first: usize, out: &mut [u8]| sheet.read(place + first, out);
+    let mut transform =
+        |is_inverse, input: Reader, factor: &(dyn Fn(usize) -> Scalar + Sync), output| {
+            Transform { size, is_inverse, input, factor, scratch: places.l, output }
+                .run(backend, steps)
+        };
+    transform(true, h, &|_| over_n2, places.u)?;
+    transform(true, h, &|j| -index(j) * over_n2, places.minus_v)?;
+    let a0 = shape.constant_column(Matrix::A);
+    transform(false, &at(places.u), &|row| a0[row], places.y)?;
+    drop(a0);
+    transform(true, &at(places.y), &|j| index(j) * over_n, places.y)?;
+
+    let tile = (shape.variables() / 4).clamp(1, MAX_TILE / 2);
+    let variables: Vec<_> = tiles(shape.variables(), tile).collect();
+    let new_l = |index: usize| {
+        let variables = &variables[index];
+        let mut sums = vec![0; variables.len() * POINT_BYTES];
+        read_padded(&queries.l, shape.inputs(), variables.start, &mut sums)?;
+        for (matrix, place) in [(Matrix::B, places.y), (Matrix::C, places.minus_v)] {
+            let entries = entries_of(shape, matrix, variables);
+            sums = add_entries(backend, shape, sums, &entries, &at(place), tile)?;
+        }
+        Ok(sums)
+    };
+    steps.run(variables.len(), variables_work, new_l, |index, points| {
+        sheet.write(places.l + variables[index].start, points)
+    })
+}
+
+/// Reads from a list that has `points` from `start` on, and the identity everywhere else.
+fn read_padded(
+    points: &Points<blstrs::G1Projective>,
+    start: usize,
+    first: usize,
+    out: &mut [u8],
+) -> Result<()> {
+    let wanted = first..first + out.len() / POINT_BYTES;
+    let within = |point: usize| (point.clamp(wanted.start, wanted.end) - first) * POINT_BYTES;
+    let (rest, after) = out.split_at_mut(within(start + points.count()));
+    let (before, present) = rest.split_at_mut(within(start));
+    for padding in before.chunks_mut(POINT_BYTES).chain(after.chunks_mut(POINT_BYTES)) {
+        padding.copy_from_slice(&G1Affine::identity().to_uncompressed());
+    }
+    points.read(first.saturating_sub(start).min(points.count()) * POINT_BYTES, present)
+}
+
+/// A row, and a term whose column is counted from the first variable of a tile.
+type Entry = (u32, Term);
+
+/// The entries of `matrix` in the columns `variables`, in order of rows.
+fn entries_of(shape: &Shape, matrix: Matrix, variables: &Range<usize>) -> Vec<Entry> {
+    let mut searched = Vec::new();
+    for section in shape.sections() {
+        for copy in 0..section.copies {
+            let own = section.first_variable + copy * section.variables;
+            let is_linked = |&link: &u32| variables.contains(&(link as usize));
+            if own < variables.end && variables.start < own + section.variables
+                || section.links_of(copy).iter().any(is_linked)
+            {
+                searched
+                    .extend(tiles(section.rows(), SEARCHED_ROWS).map(|rows| (section, copy, rows)));
+            }
+        }
+    }
+    let found = searched.into_par_iter().flat_map_iter(|(section, copy, rows)| {
+        rows.flat_map(move |row| {
+            let number = (section.first_row + copy * section.rows() + row) as u32;
+            let wanted =
+                section.entries(matrix, copy, row).filter(|entry| variables.contains(&entry.0));
+            wanted.map(move |(variable, coefficient)| {
+                (number, Term { column: (variable - variables.start) as u32, coefficient })
+            })
+        })
+    });
+    found.collect()
+}
+
+/// Adds to `sums` each entry's coefficient times the point of its row, `most` entries at a time.
+fn add_entries<B: Backend>(
+    backend: &B,
+    shape: &Shape,
+    mut sums: Vec<u8>,
+    mut entries: &[Entry],
+    read_rows: Reader,
+    most: usize,
+) -> Result<Vec<u8>> {
+    let count = sums.len() / POINT_BYTES;
+    while let Some(&(first, _)) = entries.first() {
+        let near = entries.partition_point(|&(row, _)| ((row - first) as usize) < most);
+        let batch;
+        (batch, entries) = entries.split_at(near.min(2 * most));
+        // The sums so far come first, each as a point that is added once.
+        let mut rows = SparseRows {
+            offsets: (0..=count as u32).collect(),
+            terms: (0..count as u32)
+                .map(|column| Term { column, coefficient: Term::ONE })
+                .collect(),
+        };
+        for &(row, term) in batch {
+            rows.offsets.resize(count + (row - first) as usize + 1, rows.terms.len() as u32);
+            rows.terms.push(term);
+        }
+        rows.offsets.push(rows.terms.len() as u32);
+        sums.resize((rows.offsets.len() - 1) * POINT_BYTES, 0);
+        read_rows(first as usize, &mut sums[count * POINT_BYTES..])?;
+        sums = backend.combine_points(
+            &Points::from_bytes(sums),
+            &rows,
+            shape.coefficients(),
+            count,
+        )?;
+    }
+    Ok(sums)
+}
+
+/// Counts the steps, skips those that an earlier run finished, and reports the progress.
+pub(super) struct Steps<'a> {
+    pub sheet: &'a Sheet,
+    progress: &'a Progress,
+    next: u64,
+    done: u64,
+    total: u64,
+}
+
+impl Steps<'_> {
+    /// Runs `count` steps that are `work` in all. Each is stored while the next is computed.
+    pub fn run(
+        &mut self,
+        count: usize,
+        work: u64,
+        compute: impl Fn(usize) -> Result<Vec<u8>>,
+        store: impl Fn(usize, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let Self { sheet, progress, next, done, total } = *self;
+        let finished = sheet.steps_done.saturating_sub(next).min(count as u64) as usize;
+        let report =
+            |steps: usize| progress.report(done + work * steps as u64 / count as u64, total);
+        let finish = |index: usize, points: Vec<u8>| {
+            store(index, &points)?;
+            sheet.record(next + index as u64 + 1).map(|()| report(index + 1))
+        };
+        report(finished);
+        thread::scope(|scope| {
+            let mut storing: Option<thread::ScopedJoinHandle<Result<()>>> = None;
+            let join = |storing: Option<thread::ScopedJoinHandle<Result<()>>>| {
+                let resume = |panic| std::panic::resume_unwind(panic);
+                storing.map_or(Ok(()), |thread| thread.join().unwrap_or_else(resume))
+            };
+            for index in finished..count {
+                let points = compute(index);
+                join(storing.take())?;
+                let (points, finish) = (points?, &finish);
+                storing = Some(scope.spawn(move || finish(index, points)));
+            }
+            join(storing)
+        })?;
+        (self.next, self.done) = (next + count as u64, done + work);
+        Ok(())
+    }
+}

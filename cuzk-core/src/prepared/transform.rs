@@ -1,0 +1,142 @@
+//! A transform on more points than any memory holds, in two passes over a file.
+//!
+//! The points are a matrix, row by row. The first pass does the stages that pair points of one
+//! column, and the second those within a row. A block of butterflies shares its twiddle, which
+//! leaves the results in bit-reversed order; the second pass picks its rows so that it can put
+//! them back in order and still write long runs.
+
+use blstrs::Scalar;
+use ff::Field;
+use rayon::prelude::*;
+
+use super::derive::Steps;
+use super::{MAX_TILE, POINT_BYTES};
+use crate::Result;
+use crate::backend::{Backend, Points, SparseRows, Term, root_of_unity};
+use crate::polynomials::{inverse, reversed};
+
+/// Fills a buffer with the points from a given one on.
+pub(super) type Reader<'a> = &'a (dyn Fn(usize, &mut [u8]) -> Result<()> + Sync);
+
+/// `X_k = sum over j of root^(j * k) * factor(j) * x_j`.
+pub(super) struct Transform<'a> {
+    pub size: usize,
+    /// Whether the root is the inverse of the domain's generator.
+    pub is_inverse: bool,
+    pub input: Reader<'a>,
+    pub factor: &'a (dyn Fn(usize) -> Scalar + Sync),
+    /// Where in the sheet the points lie between the passes.
+    pub scratch: usize,
+    /// Where in the sheet the result goes. It may be the input's place.
+    pub output: usize,
+}
+
+impl Transform<'_> {
+    /// The scalar multiplications of one transform, roughly.
+    pub fn work(size: usize) -> u64 {
+        size as u64 * (u64::from(size.ilog2()) / 2 + 1)
+    }
+
+    pub fn run<B: Backend>(&self, backend: &B, steps: &mut Steps) -> Result<()> {
+        let (size, sheet) = (self.size, steps.sheet);
+        let rows = 1 << (size.ilog2() / 2);
+        let columns = size / rows;
+        // Even a small key gets several tiles, so that tests take the path that real keys do.
+        let tile = (size / 8).min(MAX_TILE).max(columns);
+        let (width, height, work) = (tile / rows, tile / columns, Self::work(size));
+        let twiddles = Twiddles::new(size, self.is_inverse, columns);
+
+        let down_columns = |index: usize| {
+            let first = |row: usize| row * columns + index * width;
+            let points = gather(rows, width, first, self.input)?;
+            let factors =
+                (0..tile).into_par_iter().map(|i| (self.factor)(first(i / width) + i % width));
+            let scaled = Points::from_bytes(scale(backend, points, factors.collect())?);
+            backend.butterflies(&scaled, &twiddles.stages(&[0], rows))
+        };
+        steps.run(size / tile, work / 2, down_columns, |index, points| {
+            let mut runs = points.chunks(width * POINT_BYTES).enumerate();
+            runs.try_for_each(|(row, run)| {
+                sheet.write(self.scratch + row * columns + index * width, run)
+            })
+        })?;
+
+        let along_rows = |index: usize| {
+            let chosen: Vec<_> = (0..height).map(|i| reversed(index * height + i, rows)).collect();
+            let first = |i: usize| self.scratch + chosen[i] * columns;
+            let points = gather(height, columns, first, &|first, out| sheet.read(first, out))?;
+            backend.butterflies(&Points::from_bytes(points), &twiddles.stages(&chosen, columns))
+        };
+        steps.run(size / tile, work - work / 2, along_rows, |index, points| {
+            let mut run = Vec::new();
+            (0..columns).try_for_each(|column| {
+                run.clear();
+                for row in points.chunks(columns * POINT_BYTES) {
+                    run.extend_from_slice(&row[column * POINT_BYTES..][..POINT_BYTES]);
+                }
+                sheet.write(self.output + reversed(column, columns) * rows + index * height, &run)
+            })
+        })
+    }
+}
+
+/// `count` runs of `len` points, of which run `i` starts at `first(i)`.
+fn gather(
+    count: usize,
+    len: usize,
+    first: impl Fn(usize) -> usize + Sync,
+    read: Reader,
+) -> Result<Vec<u8>> {
+    let mut points = vec![0; count * len * POINT_BYTES];
+    let runs = points.par_chunks_mut(len * POINT_BYTES).enumerate();
+    runs.try_for_each(|(index, run)| read(first(index), run)).map(|()| points)
+}
+
+/// Each point times its factor.
+fn scale<B: Backend>(backend: &B, points: Vec<u8>, factors: Vec<Scalar>) -> Result<Vec<u8>> {
+    let (mut rows, mut coefficients) = (SparseRows::default(), vec![Scalar::ONE, -Scalar::ONE]);
+    for (column, &factor) in (0..).zip(&factors) {
+        if factor == Scalar::ONE {
+            rows.terms.push(Term { column, coefficient: Term::ONE });
+        } else if factor != Scalar::ZERO {
+            rows.terms.push(Term { column, coefficient: coefficients.len() as u32 });
+            coefficients.push(factor);
+        }
+        rows.offsets.push(rows.terms.len() as u32);
+    }
+    backend.combine_points(&Points::from_bytes(points), &rows, &coefficients, factors.len())
+}
+
+/// In every stage, the twiddle of block `b` is the product, over the bits `i` of `b`, of the
+/// root of order `2^(i + 2)`.
+struct Twiddles {
+    of_bit: Vec<Scalar>,
+    of_small_block: Vec<Scalar>,
+}
+
+impl Twiddles {
+    fn new(size: usize, is_inverse: bool, small: usize) -> Self {
+        let direct = |root| if is_inverse { inverse(root) } else { root };
+        let of_bit = (0..size.ilog2()).map(|bit| direct(root_of_unity(bit + 2))).collect();
+        let mut twiddles = Self { of_bit, of_small_block: Vec::new() };
+        twiddles.of_small_block = (0..small).map(|block| twiddles.of(block)).collect();
+        twiddles
+    }
+
+    fn of(&self, block: usize) -> Scalar {
+        let roots = self.of_bit.iter().enumerate();
+        roots.filter(|(bit, _)| block >> bit & 1 == 1).map(|(_, root)| root).product()
+    }
+
+    /// The stages that cut each of `blocks` into `parts` parts.
+    fn stages(&self, blocks: &[usize], parts: usize) -> Vec<Vec<Scalar>> {
+        let stage = |stage: u32| {
+            let within = |&block: &usize| {
+                let first = self.of(block << stage);
+                self.of_small_block[..1 << stage].iter().map(move |low| first * low)
+            };
+            blocks.par_iter().flat_map_iter(within).collect()
+        };
+        (0..parts.ilog2()).map(stage).collect()
+    }
+}
