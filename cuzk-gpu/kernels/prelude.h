@@ -8,6 +8,9 @@
 //   fr_add, fr_sub, fr_mul, fr_to_integer
 //   fp_add, fp_sub, fp_mul, fp_square, fp_mul_add (a * b + c * d)
 
+// A kernel's parameter that the host gives as a `bool`.
+typedef uint flag;
+
 #define FR_LIMBS 8
 #define FP_LIMBS 12
 

@@ -1,27 +1,33 @@
 //! `Backend`, for any driver.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-use blstrs::Scalar;
+use blstrs::{G1Projective, Scalar};
 use cuzk_core::backend::{
     Backend, Coefficients, CosetEvaluations, Curve, Evaluations, Matrix, Points, Selection,
+    SparseRows,
 };
 use cuzk_core::{Device, DeviceMemory, Placement, Result, Shape, Witness};
+use ff::Field;
 
-use crate::bases::Bases;
 use crate::card::Card;
+use crate::circuit::matrices::{Matrices, Use};
+use crate::circuit::witness::DeviceWitness;
 use crate::driver::Driver;
-use crate::matrices::Matrices;
 use crate::memory::lock;
-use crate::ntt::{Roots, half_difference};
-use crate::transfer::PINNED_BYTES;
-use crate::vector::Vector;
-use crate::witness::{DeviceSelection, DeviceWitness};
-use crate::{FieldId, FieldOp, Options, msm, multiples, probe};
+use crate::setup::{multiples, scale};
+use crate::sums::bases::Bases;
+use crate::sums::vector_sum;
+use crate::sums::witnesses::witness_sums;
+use crate::transforms::vector::{Home, Merge, Vector};
+use crate::transforms::{Roots, half_difference};
+use crate::{FieldId, FieldOp, Options, probe};
 
-/// Witnesses that share a pass take at most this share of the workspace, which is what the
-/// least workspace has beside the quotient's two vectors.
-const BATCH_SHARE: usize = 10;
+/// The buckets of a witness take about as much memory as its wide values, and at least this.
+const LEAST_BUCKET_BYTES: usize = 512 << 10;
+/// A witness whose buckets take more than this share of a batch's memory gains nothing by company.
+const DENSE_SHARE: usize = 8;
 
 /// The backend on one card.
 pub struct Gpu<D: Driver> {
@@ -53,7 +59,7 @@ impl<D: Driver> Gpu<D> {
 impl<D: Driver> Backend for Gpu<D> {
     type Matrices = Matrices<D>;
     type Bases<G: Curve> = Bases<D, G>;
-    type Selection = DeviceSelection<D>;
+    type Selection = Selection;
     type Witness = DeviceWitness<D>;
     type Vector = Vector<D>;
 
@@ -63,28 +69,56 @@ impl<D: Driver> Backend for Gpu<D> {
 
     fn memory(&self) -> Option<DeviceMemory> {
         let mut report = self.card.memory.report();
-        report.pinned_host = PINNED_BYTES as u64;
+        report.pinned_host = self.card.pinned_bytes.load(Ordering::Relaxed) as u64;
         Some(report)
     }
 
     fn load_matrices(&self, shape: &Arc<Shape>) -> Result<Matrices<D>> {
-        self.with_card(|card| Matrices::load(card, shape))
+        self.with_card(|card| Matrices::load(card, shape, self.roots.bytes()))
     }
 
-    fn load_selection(&self, selection: Selection) -> Result<DeviceSelection<D>> {
-        self.with_card(|card| DeviceSelection::load(card, selection))
+    fn load_selection(&self, selection: Selection) -> Result<Selection> {
+        Ok(selection)
     }
 
     fn load_bases<G: Curve>(&self, points: Points<G>) -> Result<(Bases<D, G>, Placement)> {
-        self.with_card(|card| Bases::load(card, points))
+        self.load_bases_until(points, &|| false)
+    }
+
+    fn load_bases_until<G: Curve>(
+        &self,
+        points: Points<G>,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<(Bases<D, G>, Placement)> {
+        let bases = self.with_card(|card| Bases::load(card, points, stop))?;
+        let placement = bases.placement();
+        Ok((bases, placement))
+    }
+
+    fn placement<G: Curve>(&self, bases: &Bases<D, G>) -> Option<Placement> {
+        Some(bases.placement())
+    }
+
+    fn make_room(&self, matrices: &Matrices<D>) -> Result<()> {
+        self.with_card(|card| matrices.settle(card, true).map(|()| card.memory.make_way()))
+    }
+
+    fn release(&self) -> Result<()> {
+        self.with_card(Card::release)
     }
 
     fn batch_size(&self, witnesses: &[&Witness]) -> usize {
-        let mut room = self.card.memory.workspace_bytes() / BATCH_SHARE;
+        let memory = &self.card.memory;
+        let all =
+            memory.workspace().map_or_else(|| memory.room(), |workspace| workspace.bytes()) / 3;
+        let mut left = all;
         let fits = |witness: &&&Witness| {
-            room.checked_sub(witness.bytes()).map(|left| room = left).is_some()
+            let bytes = size_of_val(witness.wide_values()).max(LEAST_BUCKET_BYTES);
+            bytes <= all / DENSE_SHARE && left.checked_sub(bytes).map(|rest| left = rest).is_some()
         };
-        witnesses.iter().take_while(fits).count().max(1)
+        let most = witnesses.iter().take_while(fits).count().max(1);
+        // Batches of one size take no more passes, and less memory.
+        witnesses.len().div_ceil(witnesses.len().div_ceil(most).max(1)).max(1)
     }
 
     fn upload(&self, witness: &Arc<Witness>) -> Result<DeviceWitness<D>> {
@@ -92,11 +126,11 @@ impl<D: Driver> Backend for Gpu<D> {
     }
 
     fn write(&self, scalars: &[Scalar]) -> Result<Vector<D>> {
-        self.with_card(|card| card.write_vector(scalars))
+        self.with_card(|card| card.write_scalars(scalars)).map(Vector::from)
     }
 
     fn read(&self, vector: &Vector<D>) -> Result<Vec<Scalar>> {
-        self.with_card(|card| card.read_vector(vector))
+        self.with_card(|card| card.read_scalars(&vector.on_card(card)?))
     }
 
     fn multiply(
@@ -105,19 +139,21 @@ impl<D: Driver> Backend for Gpu<D> {
         matrix: Matrix,
         witness: &DeviceWitness<D>,
     ) -> Result<Evaluations<Vector<D>>> {
-        self.with_card(|card| matrices.multiply(card, matrix, witness)).map(Evaluations)
+        self.with_card(|card| Ok(Evaluations(matrices.product(card, matrix, witness)?.into())))
     }
 
     fn interpolate(&self, values: Evaluations<Vector<D>>) -> Result<Coefficients<Vector<D>>> {
-        self.with_card(|card| self.roots.interpolate(card, values.0, None)).map(Coefficients)
+        self.with_card(|card| {
+            Ok(Coefficients(self.roots.interpolate(card, values.0.on_card(card)?)?.into()))
+        })
     }
 
     fn evaluate_on_coset(
         &self,
         polynomial: Coefficients<Vector<D>>,
     ) -> Result<CosetEvaluations<Vector<D>>> {
-        self.with_card(|card| self.roots.evaluate_on_coset(card, polynomial.0))
-            .map(CosetEvaluations)
+        self.with_card(|card| self.roots.evaluate_on_coset(card, polynomial.0.on_card(card)?))
+            .map(|values| CosetEvaluations(values.into()))
     }
 
     fn interpolate_product(
@@ -125,7 +161,8 @@ impl<D: Driver> Backend for Gpu<D> {
         a: CosetEvaluations<Vector<D>>,
         b: CosetEvaluations<Vector<D>>,
     ) -> Result<Coefficients<Vector<D>>> {
-        self.with_card(|card| self.roots.interpolate(card, a.0, Some(&b.0))).map(Coefficients)
+        self.with_card(|card| self.roots.interpolate_product(card, a.0, b.0.on_card(card)?))
+            .map(|product| Coefficients(product.into()))
     }
 
     fn half_difference(
@@ -133,20 +170,75 @@ impl<D: Driver> Backend for Gpu<D> {
         c: Coefficients<Vector<D>>,
         d: Coefficients<Vector<D>>,
     ) -> Result<Vector<D>> {
-        self.with_card(|card| half_difference(card, &c.0, d.0))
+        self.with_card(|card| half_difference(card, c.0.on_card(card)?, d.0)).map(Vector::from)
+    }
+
+    fn set_aside(&self, vector: &mut Vector<D>) -> Result<()> {
+        self.with_card(|card| vector.set_aside(card))
+    }
+
+    /// Each product is computed twice, which takes less time than a third vector takes memory.
+    fn derivative_form(
+        &self,
+        _: &Shape,
+        matrices: &Matrices<D>,
+        z: &DeviceWitness<D>,
+    ) -> Result<Vector<D>> {
+        self.with_card(|card| {
+            let derivative =
+                |matrix| self.roots.differentiate(card, matrices.product(card, matrix, z)?);
+            let first = derivative(Matrix::B)?;
+            matrices.multiply(card, Matrix::A, z, Scalar::ZERO, &first, Use::Times)?;
+            let mut first = Vector::from(first);
+            first.set_aside(card)?;
+            // The two derivatives have one scale.
+            let mut second = derivative(Matrix::A)?;
+            let times_b =
+                |out, usage| matrices.multiply(card, Matrix::B, z, Scalar::ONE, out, usage);
+            match &first.0 {
+                // The first vector keeps the result, which leaves the workspace's room in one piece.
+                Home::Card(sum) => {
+                    times_b(sum, Use::AddTimes(&second)).map(|()| sum.clone().into())
+                }
+                Home::Host(first) => {
+                    times_b(&second, Use::Times)?;
+                    first.merge_into(card, &second, Merge::ScaleAndSubtract(-Scalar::ONE))?;
+                    second.scale = -second.scale;
+                    Ok(second.into())
+                }
+            }
+        })
     }
 
     fn msm<G: Curve>(&self, bases: &Bases<D, G>, scalars: &Vector<D>) -> Result<G> {
-        self.with_card(|card| msm::vector_sum(card, bases, scalars))
+        self.with_card(|card| vector_sum(card, bases, &scalars.on_card(card)?))
     }
 
     fn witness_msm<G: Curve>(
         &self,
         bases: &Bases<D, G>,
-        selection: &DeviceSelection<D>,
+        selection: &Selection,
         witnesses: &[DeviceWitness<D>],
     ) -> Result<Vec<G>> {
-        self.with_card(|card| msm::witness_sums(card, bases, selection, witnesses))
+        self.with_card(|card| witness_sums(card, bases, selection, witnesses))
+    }
+
+    fn butterflies(
+        &self,
+        points: &Points<G1Projective>,
+        stages: &[Vec<Scalar>],
+    ) -> Result<Vec<u8>> {
+        self.with_card(|card| scale::butterflies(card, points, stages))
+    }
+
+    fn combine_points(
+        &self,
+        points: &Points<G1Projective>,
+        rows: &SparseRows,
+        coefficients: &[Scalar],
+        count: usize,
+    ) -> Result<Vec<u8>> {
+        self.with_card(|card| scale::combine_points(card, points, rows, coefficients, count))
     }
 
     fn multiples<G: Curve>(

@@ -1,21 +1,32 @@
 //! A driver with its memory and staging buffers, and the launching of kernels on it.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use blstrs::Scalar;
 use cuzk_core::Result;
 
 use crate::Options;
-use crate::driver::{Arg, Driver, Kernel, Queue, Unit};
-use crate::memory::{Memory, Region};
-use crate::transfer::Ring;
-use crate::vector::limbs;
+use crate::driver::{Arg, Driver, Queue, Unit};
+use crate::memory::transfer::{RING_BYTES, Ring};
+use crate::memory::{Memory, Region, lock};
+use crate::transforms::scalars::limbs;
+use crate::transforms::vector::{PIECE_BYTES, Shelf};
 
 pub(crate) struct Card<D: Driver> {
     pub ring: Mutex<Ring<D>>,
+    pub shelf: Shelf<D>,
+    pub pinned_bytes: AtomicUsize,
     pub memory: Memory<D>,
     pub options: Options,
     pub driver: Arc<D>,
+}
+
+/// The arguments of one kernel.
+pub(crate) trait Launcher<D: Driver> {
+    const NAME: &'static str;
+
+    fn push_all<'a>(&'a self, args: &mut Vec<Arg<'a, D>>);
 }
 
 /// What can be one or more of a kernel's arguments.
@@ -61,6 +72,8 @@ impl<D: Driver> Card<D> {
         let driver = Arc::new(driver);
         Ok(Self {
             ring: Mutex::new(Ring::new(&*driver)?),
+            shelf: Arc::default(),
+            pinned_bytes: RING_BYTES.into(),
             memory: Memory::new(driver.clone(), options),
             options: options.clone(),
             driver,
@@ -72,9 +85,13 @@ impl<D: Driver> Card<D> {
         if unit == Unit::Scalar { properties.group_size } else { properties.curve_group_size }
     }
 
+    pub fn compute_units(&self) -> usize {
+        self.driver.properties().compute_units
+    }
+
     /// The groups of a curve kernel that the device runs at once.
     pub fn curve_groups(&self) -> usize {
-        2 * self.driver.properties().compute_units
+        crate::kernels::buckets::GROUPS_PER_UNIT * self.compute_units()
     }
 
     /// The threads of a curve kernel that the device runs at once.
@@ -85,15 +102,16 @@ impl<D: Driver> Card<D> {
     /// Enqueues a kernel, unless it has no threads.
     ///
     /// # Safety
-    /// As for [`Driver::launch`].
-    pub unsafe fn launch(
+    /// The regions are large enough for all that the kernel touches.
+    pub unsafe fn launch<L: Launcher<D>>(
         &self,
         queue: Queue,
-        kernel: Kernel,
+        unit: Unit,
         grid: Grid,
-        arguments: &[&dyn Argument<D>],
+        kernel: L,
     ) -> Result<()> {
-        let group_size = self.group_size(kernel.unit);
+        debug_assert!(unit.kernels().any(|known| known.name == L::NAME));
+        let group_size = self.group_size(unit);
         let groups = match grid {
             Grid::Threads(threads) => threads.div_ceil(group_size),
             Grid::Groups(groups) => groups,
@@ -102,9 +120,9 @@ impl<D: Driver> Card<D> {
             return Ok(());
         }
         let mut args = Vec::new();
-        arguments.iter().for_each(|argument| argument.push_to(&mut args));
-        // SAFETY: the caller's promise.
-        unsafe { self.driver.launch(queue, kernel, groups, group_size, &args) }
+        kernel.push_all(&mut args);
+        // SAFETY: the caller's promise, and the arguments' types come from the kernel's source.
+        unsafe { self.driver.launch(queue, unit.kernel(L::NAME), groups, group_size, &args) }
     }
 
     pub fn zero(
@@ -126,6 +144,22 @@ impl<D: Driver> Card<D> {
     /// Makes later work in `then` wait for all that `first` holds now.
     pub fn order(&self, first: Queue, then: Queue) -> Result<()> {
         self.driver.enqueue_wait(then, &self.driver.record(first)?)
+    }
+
+    /// Pinned memory for the shelf.
+    pub fn pin(&self, bytes: usize) -> Result<D::Staging> {
+        self.driver
+            .staging(bytes)
+            .inspect(|_| _ = self.pinned_bytes.fetch_add(bytes, Ordering::Relaxed))
+    }
+
+    /// Frees all memory that can be had again, on the card and on the host.
+    pub fn release(&self) -> Result<()> {
+        self.drain()?;
+        let shelved = std::mem::take(&mut *lock(&self.shelf));
+        self.pinned_bytes.fetch_sub(shelved.len() * PIECE_BYTES, Ordering::Relaxed);
+        self.memory.release();
+        Ok(())
     }
 
     /// Waits for every queue, even if one has failed.

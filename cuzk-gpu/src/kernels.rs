@@ -1,6 +1,22 @@
-//! The kernels' sources, and the names by which drivers find them.
+//! The kernels' sources, the names by which drivers find them, and their typed arguments.
 
 use cuzk_core::backend::{Curve, GroupId};
+
+pub(crate) use self::bindings::*;
+
+/// A module for each header, which the build script writes from it.
+#[allow(dead_code, unused_imports, clippy::all, reason = "the host needs only some of a header")]
+mod bindings {
+    use blstrs::Scalar;
+
+    use self::prelude::FR_LIMBS;
+    use crate::card::{Argument, Launcher};
+    use crate::driver::{Arg, Driver};
+    use crate::memory::Region;
+    use crate::transforms::scalars::Scalars;
+
+    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+}
 
 /// The field types and constants. A driver compiles, for each unit: its dialect, this, its
 /// field arithmetic, and the unit's source. The head of this text lists what they must define.
@@ -42,33 +58,10 @@ impl Unit {
 
     /// The unit's entry points, so that a driver can load them all before the first proof.
     pub fn kernels(self) -> impl Iterator<Item = Kernel> {
-        let names: &[&str] = match self {
-            Self::Scalar => &[
-                "interpolate_pass",
-                "evaluate_pass",
-                "subtract_reversed",
-                "count_digits",
-                "table_tasks",
-                "count_tasks",
-                "order_tasks",
-                "write_tasks",
-                "scatter",
-                "even_tasks",
-                "select_terms",
-                "multiply_rows",
-                "probe",
-            ],
-            Self::G1 | Self::G2 => &[
-                "accumulate",
-                "add_pairs",
-                "join_splits",
-                "fold",
-                "gather",
-                "decode",
-                "encode",
-                "normalize_points",
-                "probe",
-            ],
+        let names = match self {
+            Self::Scalar => SCALAR_KERNELS,
+            Self::G1 => G1_KERNELS,
+            Self::G2 => G2_KERNELS,
         };
         names.iter().map(move |name| self.kernel(name))
     }

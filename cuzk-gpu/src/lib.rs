@@ -3,25 +3,17 @@
 //! [`Gpu`] implements `Backend` over any [`driver::Driver`], which only has to allocate,
 //! copy, launch and wait. Applications open one through `cuzk-cuda` or `cuzk-opencl`.
 
-mod adding;
 mod backend;
-mod bases;
-mod buckets;
 mod card;
+mod circuit;
 pub mod driver;
 mod kernels;
-mod matrices;
 mod memory;
-mod msm;
-mod multiples;
-mod ntt;
 mod options;
 mod probe;
-mod sort;
-mod transfer;
-mod vector;
-mod windows;
-mod witness;
+mod setup;
+mod sums;
+mod transforms;
 
 pub use backend::Gpu;
 pub use options::Options;

@@ -4,7 +4,8 @@ use cuzk_core::{Error, Result};
 
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
-use crate::vector::check_count;
+use crate::kernels::probe::Probe;
+use crate::transforms::scalars::check_count;
 
 /// A field of BLS12-381.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,15 +60,9 @@ pub(crate) fn field_op<D: Driver>(
         )));
     }
     let (left, right, mut out) = (card.upload(a)?, card.upload(b)?, vec![0; a.len()]);
+    let kernel = Probe { left: &left, right: &right, count, operation: op as usize };
     // SAFETY: both regions have `count` elements.
-    unsafe {
-        card.launch(
-            Queue::Main,
-            unit.kernel("probe"),
-            Grid::Threads(count),
-            &[&left, &right, &count, &(op as usize)],
-        )
-    }?;
+    unsafe { card.launch(Queue::Main, unit, Grid::Threads(count), kernel) }?;
     card.receive(&left, &mut out)?;
     Ok(out)
 }

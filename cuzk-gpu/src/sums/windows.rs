@@ -26,6 +26,11 @@ impl Windows {
         Self { count, width: BITS / count, wider: BITS % count }
     }
 
+    /// One window of 2^log_buckets buckets, for digits that are not cut from scalars.
+    pub fn single(log_buckets: usize) -> Self {
+        Self { count: 1, width: log_buckets + 1, wider: 0 }
+    }
+
     /// Every sensible cut for `terms` terms that come in `chunks` chunks, the cheapest first.
     pub fn by_cost(terms: usize, chunks: usize) -> Vec<Self> {
         let cost =

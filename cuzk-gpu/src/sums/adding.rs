@@ -7,22 +7,19 @@ use cuzk_core::backend::{Curve, GroupId};
 
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
+use crate::kernels::buckets::Accumulate;
+use crate::kernels::curve::STRIPE;
+use crate::kernels::pairs::AddPairs;
+use crate::kernels::tasks::{TALLY_BYTES, TASK_BYTES};
+use crate::kernels::{g1, g2};
 use crate::memory::{Region, footprint};
-
-// As in tasks.h.
-pub(crate) const MAX_TASK_LENGTH: usize = 256;
-pub(crate) const TALLY_BYTES: usize = 4 * (5 + MAX_TASK_LENGTH + 1);
-pub(crate) const TASK_BYTES: usize = 12;
 
 const MAX_ROUNDS: usize = 6;
 /// The most pairs that share an inversion.
 const BATCH: usize = 384;
-/// As in curve.h.
-const STRIPE: usize = 32;
 
 /// How pairs are added in one group. Costs are in XYZZ additions, measured on an H100.
 struct Tuning {
-    /// `PAIR_GROUPS` in g1.h and g2.h.
     groups_per_unit: usize,
     pair_cost: f64,
     /// Each thread's share of a launch, which is mostly its inversion.
@@ -31,8 +28,12 @@ struct Tuning {
 
 fn tuning<G: Curve>() -> Tuning {
     match G::ID {
-        GroupId::G1 => Tuning { groups_per_unit: 4, pair_cost: 0.75, launch_cost: 4.0 },
-        GroupId::G2 => Tuning { groups_per_unit: 2, pair_cost: 0.68, launch_cost: 2.0 },
+        GroupId::G1 => {
+            Tuning { groups_per_unit: g1::PAIR_GROUPS, pair_cost: 0.75, launch_cost: 4.0 }
+        }
+        GroupId::G2 => {
+            Tuning { groups_per_unit: g2::PAIR_GROUPS, pair_cost: 0.68, launch_cost: 2.0 }
+        }
     }
 }
 
@@ -66,7 +67,7 @@ impl<D: Driver> Job<Region<D>> {
 }
 
 /// How a job's entries are halved before its tasks run.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Pairing {
     pub rounds: usize,
     /// The most entries, with each bucket padded to a multiple of 2^rounds.
@@ -78,6 +79,10 @@ pub(crate) struct Pairing {
 }
 
 impl Pairing {
+    pub fn none(entries: usize) -> Self {
+        Self { rounds: 0, entries, cost: entries as f64, slice: entries.max(1) }
+    }
+
     /// The ways to add up `entries` in `buckets`, the fastest first. The last needs no memory.
     pub fn choices<D: Driver, G: Curve>(
         card: &Card<D>,
@@ -96,7 +101,7 @@ impl Pairing {
             let cost = (likely - left) * pair_cost + left + launches * launch_cost;
             Self { rounds, entries: padded, cost, slice }
         };
-        let plain = choice(0, 1);
+        let plain = Self::none(entries);
         let mut choices: Vec<_> = match card.options.pair_rounds {
             Some(rounds) => vec![choice(rounds.min(MAX_ROUNDS), 2)],
             None if card.driver.properties().fast_memory => (1..=MAX_ROUNDS)
@@ -126,9 +131,7 @@ impl Pairing {
 }
 
 fn pair_threads<D: Driver, G: Curve>(card: &Card<D>) -> usize {
-    tuning::<G>().groups_per_unit
-        * card.driver.properties().compute_units
-        * card.group_size(Unit::G1)
+    tuning::<G>().groups_per_unit * card.compute_units() * card.group_size(Unit::G1)
 }
 
 /// The bytes of each list of an adder that serves all of `pairings`.
@@ -179,39 +182,29 @@ impl<'a, D: Driver, G: Curve> Adder<'a, D, G> {
                 } else {
                     (&self.between[round % 2], 0)
                 };
+                let kernel = AddPairs {
+                    out: to,
+                    points: from,
+                    entries: &job.entries,
+                    counts: &job.tally,
+                    first_entry: first,
+                    most_entries: pairing.slice,
+                    round,
+                    out_first: to_first,
+                    threads,
+                    batch: BATCH,
+                };
                 // SAFETY: the caller's promise, and each list has room for a slice's sums.
-                unsafe {
-                    card.launch(
-                        Queue::Main,
-                        unit.kernel("add_pairs"),
-                        Grid::Threads(threads),
-                        &[
-                            to,
-                            from,
-                            &job.entries,
-                            &job.tally,
-                            &first,
-                            &pairing.slice,
-                            &round,
-                            &to_first,
-                            &threads,
-                            &BATCH,
-                        ],
-                    )
-                }?;
+                unsafe { card.launch(Queue::Main, unit, Grid::Threads(threads), kernel) }?;
                 from = to;
             }
         }
         let listed = pairing.rounds == 0;
         let points = if listed { points } else { &self.left };
+        let (entries, counts) = (&job.entries, &job.tally);
+        let kernel =
+            Accumulate { buckets, partials, points, entries, tasks: &job.tasks, counts, listed };
         // SAFETY: the caller's promise.
-        unsafe {
-            card.launch(
-                Queue::Main,
-                unit.kernel("accumulate"),
-                Grid::Threads(tasks),
-                &[buckets, partials, points, &job.entries, &job.tasks, &job.tally, &listed],
-            )
-        }
+        unsafe { card.launch(Queue::Main, unit, Grid::Threads(tasks), kernel) }
     }
 }

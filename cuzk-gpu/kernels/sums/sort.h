@@ -92,11 +92,11 @@ KERNEL void write_tasks(GLOBAL task *tasks, GLOBAL split_bucket *splits, GLOBAL 
 #define DIGITS_PER_THREAD 8
 
 // Files the terms whose bucket is one of `buckets` from `first` on, and whose digits start at
-// `first_digit`. Term i's point is i or, if `listed`, list[i]. Taking few buckets at a time
-// lets the cache merge the writes.
+// `first_digit`. Term i's point is first_point + i or, if `listed`, list[i]. Taking few
+// buckets at a time lets the cache merge the writes.
 KERNEL void scatter(GLOBAL uint *entries, GLOBAL uint *cursors, GLOBAL const uint *digits,
-                    GLOBAL const uint *list, uint listed, uint count, uint first_digit, uint first,
-                    uint buckets, uint threads) {
+                    GLOBAL const uint *list, flag listed, uint first_point, uint count,
+                    uint first_digit, uint first, uint buckets, uint threads) {
     uint start = group_id() * GROUP_SIZE * DIGITS_PER_THREAD + local_id();
     ROLLED for (; start < count; start += threads * DIGITS_PER_THREAD) {
         uint digit[DIGITS_PER_THREAD], place[DIGITS_PER_THREAD];
@@ -110,22 +110,7 @@ KERNEL void scatter(GLOBAL uint *entries, GLOBAL uint *cursors, GLOBAL const uin
         }
         UNROLLED for (uint k = 0; k < DIGITS_PER_THREAD; k++) {
             uint i = start + k * GROUP_SIZE, bucket = digit[k] & ~NEGATIVE;
-            if (bucket - first < buckets) entries[place[k]] = (digit[k] & NEGATIVE) | (listed ? list[i] : i);
+            if (bucket - first < buckets) entries[place[k]] = (digit[k] & NEGATIVE) | (listed ? list[i] : first_point + i);
         }
     }
-}
-
-// Shares what `rounds` rounds leave of `count` entries evenly among `slots` buckets from `first_slot` on.
-KERNEL void even_tasks(GLOBAL task *tasks, GLOBAL tally *counts, GLOBAL uint *entries, uint count,
-                       uint first_slot, uint slots, uint rounds) {
-    uint i = global_id();
-    if (i >= slots) return;
-    uint size = halved(count, rounds), each = size / slots, spare = size % slots;
-    if (i == 0) {
-        pad(entries, count, rounds);
-        counts->entries = size << rounds;
-        counts->tasks = slots;
-    }
-    task own = {i * each + min(i, spare), each + (i < spare), first_slot + i};
-    tasks[i] = own;
 }

@@ -7,15 +7,15 @@
 use cuzk_core::Result;
 use rayon::prelude::*;
 
+use super::{Region, lock};
 use crate::card::Card;
 use crate::driver::{Driver, Queue};
-use crate::memory::{Region, lock};
 
 const SLOTS: usize = 4;
 const SLOT_BYTES: usize = 32 << 20;
 /// One thread's share of a copy.
 const STRIPE_BYTES: usize = 512 << 10;
-pub(crate) const PINNED_BYTES: usize = SLOTS * SLOT_BYTES;
+pub(crate) const RING_BYTES: usize = SLOTS * SLOT_BYTES;
 
 struct Slot<D: Driver> {
     staging: D::Staging,
@@ -51,19 +51,24 @@ fn copy(to: &mut [u8], from: &[u8]) {
 }
 
 impl<D: Driver> Card<D> {
-    /// Enqueues `bytes` for the start of `region` on the copy queue, which the caller orders.
-    pub fn send(&self, region: &Region<D>, bytes: &[u8]) -> Result<()> {
+    /// Enqueues `len` bytes for the start of `region` on the copy queue, which the caller orders.
+    /// `read(offset, out)` gives them.
+    pub fn send(
+        &self,
+        region: &Region<D>,
+        len: usize,
+        read: impl Fn(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
         let ring = &mut *lock(&self.ring);
-        for (index, piece) in bytes.chunks(SLOT_BYTES).enumerate() {
+        for start in (0..len).step_by(SLOT_BYTES) {
             ring.turn = (ring.turn + 1) % SLOTS;
             let slot = &mut ring.slots[ring.turn];
-            let staged = &mut slot.idle(&self.driver)?[..piece.len()];
-            copy(staged, piece);
-            let start = index * SLOT_BYTES;
+            let staged = &mut slot.idle(&self.driver)?[..SLOT_BYTES.min(len - start)];
+            read(start, staged)?;
             // SAFETY: the slot is left alone until the event below, and the card drains its
             // queues after any failure and before it frees the ring.
             unsafe {
-                self.driver.write(Queue::Copy, region.span(start..start + piece.len()), staged)
+                self.driver.write(Queue::Copy, region.span(start..start + staged.len()), staged)
             }?;
             slot.busy_until = Some(self.driver.record(Queue::Copy)?);
         }
@@ -73,19 +78,17 @@ impl<D: Driver> Card<D> {
     /// Fills `region` in the main queue's order.
     pub fn fill<T: bytemuck::Pod>(&self, region: &Region<D>, items: &[T]) -> Result<()> {
         self.order(Queue::Main, Queue::Copy)?;
-        self.send(region, bytemuck::cast_slice(items))?;
+        let bytes: &[u8] = bytemuck::cast_slice(items);
+        self.send(region, bytes.len(), |start, staged| {
+            copy(staged, &bytes[start..start + staged.len()]);
+            Ok(())
+        })?;
         self.order(Queue::Copy, Queue::Main)
     }
 
     /// `items`, in scratch memory.
     pub fn upload<T: bytemuck::Pod>(&self, items: &[T]) -> Result<Region<D>> {
         let region = self.memory.scratch(size_of_val(items))?;
-        self.fill(&region, items).map(|()| region)
-    }
-
-    /// `items`, in a buffer of their own.
-    pub fn install<T: bytemuck::Pod>(&self, items: &[T]) -> Result<Region<D>> {
-        let region = self.memory.lasting(size_of_val(items))?;
         self.fill(&region, items).map(|()| region)
     }
 

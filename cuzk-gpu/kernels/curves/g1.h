@@ -24,5 +24,5 @@ INLINE fe curve_b() {
 // The word that holds an encoded point's flags.
 #define FLAG_WORD(x) (x).limb[0]
 
-// Groups of add_pairs on a compute unit, as in adding.rs: the best of 2, 3 and 4 on an H100.
+// Groups of add_pairs on a compute unit: the best of 2, 3 and 4 on an H100.
 #define PAIR_GROUPS 4

@@ -8,7 +8,7 @@
 BOUNDED_KERNEL(CURVE_GROUP_SIZE, GROUPS_PER_UNIT)
 void accumulate(GLOBAL xyzz *buckets, GLOBAL xyzz *partials, GLOBAL const quad *points,
                 GLOBAL const uint *entries, GLOBAL const task *tasks, GLOBAL const tally *counts,
-                uint listed) {
+                flag listed) {
     if (global_id() >= counts->tasks) return;
     task own = tasks[global_id()];
     GLOBAL xyzz *slot = own.slot & PARTIAL ? partials + (own.slot & ~PARTIAL) : buckets + own.slot;

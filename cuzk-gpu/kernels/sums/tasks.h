@@ -17,9 +17,9 @@ typedef struct { uint bucket, first_partial, pieces; } split_bucket;
 
 #define MAX_TASK_LENGTH 256
 
-// Zeroed before each sort. sort.rs knows its size.
+// Zeroed before each sort.
 typedef struct {
-    uint tasks, entries, wide, partials, splits;
+    uint tasks, entries, partials, splits;
     // For each length, first the number of tasks, then the next place in their list.
     uint by_length[MAX_TASK_LENGTH + 1];
 } tally;

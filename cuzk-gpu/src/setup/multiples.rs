@@ -10,20 +10,21 @@ use cuzk_core::backend::Curve;
 use cuzk_core::{Error, Result};
 use ff::Field;
 
-use crate::adding::{TALLY_BYTES, TASK_BYTES};
-use crate::buckets::xyzz_bytes;
+use super::{export, normalize};
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
+use crate::kernels::buckets::Accumulate;
+use crate::kernels::digits::TableTasks;
+use crate::kernels::tasks::{TALLY_BYTES, TASK_BYTES};
 use crate::memory::Region;
-use crate::vector::{SCALAR_BYTES, as_limbs};
-use crate::windows::Windows;
+use crate::sums::buckets::xyzz_bytes;
+use crate::sums::windows::Windows;
+use crate::transforms::scalars::{SCALAR_BYTES, as_limbs};
 
 const SMALL_WINDOWS: usize = 64;
 /// 16-bit windows: a table of half a million points.
 const FEWEST_WINDOWS: usize = 16;
 const MAX_BATCH: usize = 1 << 22;
-/// An inversion costs about 30 products, and is shared by this many points.
-const POINTS_PER_INVERSION: usize = 32;
 
 /// `unit` times what each bucket of `windows` stands for.
 fn bucket_weights<T: Copy + std::ops::Add<Output = T>>(windows: Windows, mut unit: T) -> Vec<T> {
@@ -72,41 +73,29 @@ impl<D: Driver> Table<D> {
         let (count, windows, unit) = (scalars.len(), self.windows, Unit::of::<G>());
         let sizes = [G::POINT_BYTES, xyzz_bytes::<G>(), TASK_BYTES, 4 * windows.count];
         let [out, sums, tasks, entries] = sizes.map(|bytes| card.memory.scratch(count * bytes));
-        let (out, sums, tasks, entries) = (out?, sums?, tasks?, entries?);
-        let (tally, scalars) = (card.memory.scratch(TALLY_BYTES)?, card.upload(as_limbs(scalars))?);
-        let threads = count.div_ceil(POINTS_PER_INVERSION);
+        let (out, sums, tasks, entries) = (out?, &sums?, &tasks?, &entries?);
+        let (counts, scalars) =
+            (&card.memory.scratch(TALLY_BYTES)?, &card.upload(as_limbs(scalars))?);
+        let (Windows { count: windows, width, wider }, points, grid) =
+            (windows, &self.points, Grid::Threads(count));
         // SAFETY: each buffer has `count` items, and the table a point for each bucket. The
         // tasks name only partial sums.
         unsafe {
-            card.launch(
-                Queue::Main,
-                Unit::Scalar.kernel("table_tasks"),
-                Grid::Threads(count),
-                &[
-                    &tasks,
-                    &entries,
-                    &tally,
-                    &scalars,
-                    &count,
-                    &windows.width,
-                    &windows.wider,
-                    &windows.count,
-                ],
-            )?;
-            card.launch(
-                Queue::Main,
-                unit.kernel("accumulate"),
-                Grid::Threads(count),
-                &[&sums, &sums, &self.points, &entries, &tasks, &tally, &true],
-            )?;
-            card.launch(
-                Queue::Main,
-                unit.kernel("normalize_points"),
-                Grid::Threads(threads),
-                &[&out, &sums, &count, &threads],
-            )?;
+            let kernel =
+                TableTasks { tasks, entries, counts, scalars, count, width, wider, windows };
+            card.launch(Queue::Main, Unit::Scalar, grid, kernel)?;
+            let kernel = Accumulate {
+                buckets: sums,
+                partials: sums,
+                points,
+                entries,
+                tasks,
+                counts,
+                listed: true,
+            };
+            card.launch(Queue::Main, unit, grid, kernel)?;
         }
-        Ok(out)
+        normalize::<D, G>(card, &out, sums).map(|()| out)
     }
 }
 
@@ -127,18 +116,8 @@ pub(crate) fn multiples<D: Driver, G: Curve>(
     let table = Table::new(card, base, scalars.len())?;
     let batch = (card.memory.room() / 2 / table.bytes_per_multiple::<G>()).clamp(1, MAX_BATCH);
     for (scalars, out) in scalars.chunks(batch).zip(out.chunks_mut(batch * G::POINT_BYTES)) {
-        let (points, count) = (table.multiples::<G>(card, scalars)?, scalars.len());
-        // SAFETY: the region has `count` points.
-        unsafe {
-            card.launch(
-                Queue::Main,
-                Unit::of::<G>().kernel("encode"),
-                Grid::Threads(count),
-                &[&points, &count],
-            )
-        }?;
-        card.receive(&points, out)?;
-        advance(count);
+        export::<D, G>(card, &table.multiples::<G>(card, scalars)?, out)?;
+        advance(scalars.len());
     }
     Ok(())
 }

@@ -51,5 +51,5 @@ INLINE fe curve_b() {
 // The word that holds an encoded point's flags.
 #define FLAG_WORD(x) (x).c0.limb[0]
 
-// Groups of add_pairs on a compute unit, as in adding.rs. With three, registers spill.
+// Groups of add_pairs on a compute unit. With three, registers spill.
 #define PAIR_GROUPS 2

@@ -19,9 +19,6 @@
 #define HIGH_BITS 19
 #define LOW_MASK ((1u << (32 - HIGH_BITS)) - 1)
 
-#define ON_COSET 1
-#define TIMES_OTHER 2
-
 // Halves of elements are stored apart, which keeps neighbouring threads on separate banks.
 typedef struct __attribute__((aligned(16))) { uint limb[FR_LIMBS / 2]; } half_fr;
 
@@ -78,27 +75,18 @@ INLINE fr times_block_root(fr a, GLOBAL const fr *roots, uint block, uint direct
     return fr_mul(a, roots[reverse_bits(direction * (reverse_bits(block) >> 1))]);
 }
 
-// One pass of interpolation, without the division by the size.
-BOUNDED_KERNEL(GROUP_SIZE, NTT_GROUPS)
-void interpolate_pass(VECTOR(data), VECTOR(other), GLOBAL const fr *roots,
-                      uint stages, uint log_stride, uint log_tile, uint flags) {
-    SHARED half_fr tile[2 * TILE];
-    ntt_pass pass = {stages, log_stride, log_tile - stages, flags & ON_COSET};
-    uint slots = 1u << log_tile;
-    if (flags & TIMES_OTHER) {
-        ROLLED for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) {
-            tile_set(tile, slot, fr_mul(AT(data, address_of(pass, slot)), AT(other, address_of(pass, slot))));
-        }
-    } else {
-        UNROLLED for (uint turn = 0; turn < TILE / GROUP_SIZE; turn++) {
-            uint slot = (turn * GROUP_SIZE + local_id()) & (slots - 1);
-            fr a = AT(data, address_of(pass, slot));
-            if (turn * GROUP_SIZE + local_id() < slots) tile_set(tile, slot, a);
-        }
+INLINE void load_tile(LOCAL half_fr *tile, VECTOR(data), ntt_pass pass, uint slots) {
+    UNROLLED for (uint turn = 0; turn < TILE / GROUP_SIZE; turn++) {
+        uint slot = (turn * GROUP_SIZE + local_id()) & (slots - 1);
+        fr a = AT(data, address_of(pass, slot));
+        if (turn * GROUP_SIZE + local_id() < slots) tile_set(tile, slot, a);
     }
+}
+
+INLINE void interpolate_tile(LOCAL half_fr *tile, GLOBAL const fr *roots, uint log_columns, uint log_tile) {
     BARRIER();
-    ROLLED for (uint log_span = log_tile; log_span-- > pass.log_columns;) {
-        ROLLED for (uint pair = local_id(); pair < slots / 2; pair += GROUP_SIZE) {
+    ROLLED for (uint log_span = log_tile; log_span-- > log_columns;) {
+        ROLLED for (uint pair = local_id(); pair < 1u << log_tile >> 1; pair += GROUP_SIZE) {
             uint block = pair >> log_span, low = pair + (block << log_span), high = low + (1u << log_span);
             fr v = times_block_root(tile_get(tile, high), roots, block, -1), u = tile_get(tile, low);
             tile_set(tile, low, fr_add(u, v));
@@ -106,6 +94,36 @@ void interpolate_pass(VECTOR(data), VECTOR(other), GLOBAL const fr *roots,
         }
         BARRIER();
     }
+}
+
+INLINE void evaluate_tile(LOCAL half_fr *tile, GLOBAL const fr *roots, uint log_columns, uint log_tile) {
+    BARRIER();
+    ROLLED for (uint log_span = log_columns; log_span < log_tile; log_span++) {
+        ROLLED for (uint pair = local_id(); pair < 1u << log_tile >> 1; pair += GROUP_SIZE) {
+            uint block = pair >> log_span, low = pair + (block << log_span), high = low + (1u << log_span);
+            fr u = tile_get(tile, low), v = tile_get(tile, high);
+            tile_set(tile, low, fr_add(u, v));
+            tile_set(tile, high, times_block_root(fr_sub(u, v), roots, block, 1));
+        }
+        BARRIER();
+    }
+}
+
+// One pass of interpolation, without the division by the size.
+BOUNDED_KERNEL(GROUP_SIZE, NTT_GROUPS)
+void interpolate_pass(VECTOR(data), VECTOR(other), GLOBAL const fr *roots, uint stages,
+                      uint log_stride, uint log_tile, flag on_coset, flag times_other) {
+    SHARED half_fr tile[2 * TILE];
+    ntt_pass pass = {stages, log_stride, log_tile - stages, on_coset};
+    uint slots = 1u << log_tile;
+    if (times_other) {
+        ROLLED for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) {
+            tile_set(tile, slot, fr_mul(AT(data, address_of(pass, slot)), AT(other, address_of(pass, slot))));
+        }
+    } else {
+        load_tile(tile, data_lower, data_upper, data_split, pass, slots);
+    }
+    interpolate_tile(tile, roots, pass.log_columns, log_tile);
     ROLLED for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) {
         AT(data, address_of(pass, slot)) = twiddled(tile_get(tile, slot), roots, pass, slot, -1);
     }
@@ -114,24 +132,40 @@ void interpolate_pass(VECTOR(data), VECTOR(other), GLOBAL const fr *roots,
 // One pass of evaluation.
 BOUNDED_KERNEL(GROUP_SIZE, NTT_GROUPS)
 void evaluate_pass(VECTOR(data), GLOBAL const fr *roots, uint stages, uint log_stride,
-                   uint log_tile, uint flags) {
+                   uint log_tile, flag on_coset) {
     SHARED half_fr tile[2 * TILE];
-    ntt_pass pass = {stages, log_stride, log_tile - stages, flags & ON_COSET};
+    ntt_pass pass = {stages, log_stride, log_tile - stages, on_coset};
     uint slots = 1u << log_tile;
     ROLLED for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) {
         tile_set(tile, slot, twiddled(AT(data, address_of(pass, slot)), roots, pass, slot, 1));
     }
-    BARRIER();
-    ROLLED for (uint log_span = pass.log_columns; log_span < log_tile; log_span++) {
-        ROLLED for (uint pair = local_id(); pair < slots / 2; pair += GROUP_SIZE) {
-            uint block = pair >> log_span, low = pair + (block << log_span), high = low + (1u << log_span);
-            fr u = tile_get(tile, low), v = tile_get(tile, high);
-            tile_set(tile, low, fr_add(u, v));
-            tile_set(tile, high, times_block_root(fr_sub(u, v), roots, block, 1));
-        }
-        BARRIER();
-    }
+    evaluate_tile(tile, roots, pass.log_columns, log_tile);
     for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) AT(data, address_of(pass, slot)) = tile_get(tile, slot);
+}
+
+// The last pass of an interpolation, then coefficient j times j, then the first pass of an
+// evaluation. The integer j is taken as a Montgomery residue, so the result is R times too small.
+BOUNDED_KERNEL(GROUP_SIZE, NTT_GROUPS)
+void differentiate_pass(VECTOR(data), GLOBAL const fr *roots, uint log_tile, uint log_size) {
+    SHARED half_fr tile[2 * TILE];
+    ntt_pass pass = {log_tile, 0, 0, 0};
+    uint slots = 1u << log_tile;
+    load_tile(tile, data_lower, data_upper, data_split, pass, slots);
+    interpolate_tile(tile, roots, 0, log_tile);
+    ROLLED for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) {
+        fr j = fr_zero();
+        j.limb[0] = reversed(address_of(pass, slot), log_size);
+        tile_set(tile, slot, fr_mul(tile_get(tile, slot), j));
+    }
+    evaluate_tile(tile, roots, 0, log_tile);
+    for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) AT(data, address_of(pass, slot)) = tile_get(tile, slot);
+}
+
+// For `count` elements from `first` on: data * other or, unless `multiply`, data * factor - other.
+KERNEL void merge_piece(VECTOR(data), GLOBAL const fr *other, fr factor, uint first, uint count, flag multiply) {
+    if (global_id() >= count) return;
+    fr own = AT(data, first + global_id()), theirs = other[global_id()];
+    AT(data, first + global_id()) = multiply ? fr_mul(own, theirs) : fr_sub(fr_mul(own, factor), theirs);
 }
 
 // Reversing an index's bits swaps its EDGE lowest bits with its highest, and reverses the middle.

@@ -14,28 +14,44 @@ pub(crate) const SCALAR_BYTES: usize = size_of::<Scalar>();
 /// Kernels keep a sign in the top bit of an index.
 const MAX_LEN: usize = 1 << 31;
 
-/// Scalars on the device.
-pub struct Vector<D: Driver> {
-    /// Two halves if one buffer cannot hold it. OpenCL allows a buffer a quarter of the device,
-    /// and a proof needs two vectors, so halves are always small enough.
+/// Scalars on the device. A clone is the same memory.
+pub(crate) struct Scalars<D: Driver> {
+    /// Two halves if one buffer cannot hold it. OpenCL allows a buffer a quarter of the device.
     parts: Vec<Region<D>>,
     /// Each true value is the stored one times this. Constant factors, such as a transform's
     /// division by its size, gather here and cost the device nothing.
-    pub(crate) scale: Scalar,
+    pub scale: Scalar,
 }
 
-impl<D: Driver> Vector<D> {
-    pub(crate) fn count(&self) -> usize {
+impl<D: Driver> Clone for Scalars<D> {
+    fn clone(&self) -> Self {
+        Self { parts: self.parts.clone(), scale: self.scale }
+    }
+}
+
+impl<D: Driver> Scalars<D> {
+    pub fn parts(&self) -> &[Region<D>] {
+        &self.parts
+    }
+
+    pub fn count(&self) -> usize {
         self.parts.iter().map(Region::len).sum::<usize>() / SCALAR_BYTES
     }
 
     fn split(&self) -> usize {
         self.parts[0].len() / SCALAR_BYTES
     }
+
+    /// Zeroes the scalars from `first` on, on the main queue.
+    pub fn zero_from(&self, card: &Card<D>, first: usize) -> Result<()> {
+        self.parts.iter().zip([first, first.saturating_sub(self.split())]).try_for_each(
+            |(part, first)| card.zero(Queue::Main, part, first * SCALAR_BYTES..part.len()),
+        )
+    }
 }
 
 /// `VECTOR` in fr.h.
-impl<D: Driver> Argument<D> for Vector<D> {
+impl<D: Driver> Argument<D> for Scalars<D> {
     fn push_to<'a>(&'a self, args: &mut Vec<Arg<'a, D>>) {
         self.parts[0].push_to(args);
         self.parts[self.parts.len() - 1].push_to(args);
@@ -67,29 +83,23 @@ pub(crate) fn from_limbs(limbs: [u64; 4]) -> Scalar {
 }
 
 impl<D: Driver> Card<D> {
-    /// Scratch memory for `count` scalars, of which those from `zero_from` on are zero.
-    pub fn vector(&self, count: usize, zero_from: usize) -> Result<Vector<D>> {
-        check_count(count)?;
+    /// The sizes of the regions that hold `count` scalars.
+    pub fn part_bytes(&self, count: usize) -> Vec<usize> {
         let whole = count * SCALAR_BYTES <= self.memory.max_allocation()
             && self.options.chunk_points.is_none_or(|most| count <= most.max(1));
-        let starts = if whole { vec![0, count] } else { vec![0, count.div_ceil(2), count] };
-        let part = |ends: &[usize]| {
-            let region = self.memory.scratch((ends[1] - ends[0]) * SCALAR_BYTES)?;
-            self.zero(
-                Queue::Main,
-                &region,
-                zero_from.saturating_sub(ends[0]) * SCALAR_BYTES..region.len(),
-            )?;
-            Ok(region)
-        };
-        Ok(Vector {
-            parts: starts.windows(2).map(part).collect::<Result<_>>()?,
-            scale: Scalar::ONE,
-        })
+        let counts = if whole { vec![count] } else { vec![count.div_ceil(2), count / 2] };
+        counts.into_iter().map(|count| count * SCALAR_BYTES).collect()
     }
 
-    pub fn write_vector(&self, scalars: &[Scalar]) -> Result<Vector<D>> {
-        let vector = self.vector(scalars.len(), scalars.len())?;
+    /// Scratch memory for `count` scalars.
+    pub fn scalars(&self, count: usize) -> Result<Scalars<D>> {
+        check_count(count)?;
+        let parts = self.part_bytes(count).into_iter().map(|bytes| self.memory.scratch(bytes));
+        Ok(Scalars { parts: parts.collect::<Result<_>>()?, scale: Scalar::ONE })
+    }
+
+    pub fn write_scalars(&self, scalars: &[Scalar]) -> Result<Scalars<D>> {
+        let vector = self.scalars(scalars.len())?;
         for (part, limbs) in
             vector.parts.iter().zip(as_limbs(scalars).chunks(vector.split().max(1)))
         {
@@ -98,7 +108,7 @@ impl<D: Driver> Card<D> {
         Ok(vector)
     }
 
-    pub fn read_vector(&self, vector: &Vector<D>) -> Result<Vec<Scalar>> {
+    pub fn read_scalars(&self, vector: &Scalars<D>) -> Result<Vec<Scalar>> {
         let mut stored = vec![[0; 4]; vector.count()];
         for (part, limbs) in vector.parts.iter().zip(stored.chunks_mut(vector.split().max(1))) {
             self.receive(part, limbs)?;

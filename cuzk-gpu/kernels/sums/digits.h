@@ -51,7 +51,7 @@ INLINE uint next_digit(digit_reader *reader, uint window, uint width, uint wider
 // each bucket's. Buckets are numbered from the first of these windows. Term i's scalar is
 // the limbs of scalars[first_scalar + i] as they are or, if `listed`, the value of scalars[list[i]].
 KERNEL void count_digits(GLOBAL uint *digits, GLOBAL uint *sizes, VECTOR(scalars),
-                         GLOBAL const uint *list, uint listed, uint first_scalar, uint count,
+                         GLOBAL const uint *list, flag listed, uint first_scalar, uint count,
                          uint width, uint wider, uint first_window, uint end_window, uint threads) {
     ROLLED for (uint i = global_id(); i < count; i += threads) {
         fr scalar = AT(scalars, listed ? list[i] : first_scalar + i);
@@ -66,6 +66,31 @@ KERNEL void count_digits(GLOBAL uint *digits, GLOBAL uint *sizes, VECTOR(scalars
             digits[(window - first_window) * count + i] = digit;
         }
     }
+}
+
+// The same for digits that are given, of which those equal to `nothing` add nothing. Each run
+// of 2^log_run terms has 2^bits buckets to itself.
+KERNEL void count_given(GLOBAL uint *digits, GLOBAL uint *sizes, GLOBAL const uint *given, uint count,
+                        uint nothing, uint log_run, uint bits, uint threads) {
+    ROLLED for (uint i = global_id(); i < count; i += threads) {
+        uint digit = given[i] == nothing ? ZERO_DIGIT : given[i] | i >> log_run << bits;
+        if (digit != ZERO_DIGIT) atomic_add(sizes + (digit & ~NEGATIVE), 1u);
+        digits[i] = digit;
+    }
+}
+
+#define CENSUS_RUN 16384
+
+// Counts the scalars other than zero in each run of CENSUS_RUN, a group to a run.
+KERNEL void count_scalars(GLOBAL uint *counts, VECTOR(scalars), uint count) {
+    uint found = 0, end = min(count, (group_id() + 1) * CENSUS_RUN);
+    for (uint i = group_id() * CENSUS_RUN + local_id(); i < end; i += GROUP_SIZE) {
+        fr scalar = AT(scalars, i);
+        uint any = 0;
+        UNROLLED for (int k = 0; k < FR_LIMBS; k++) any |= scalar.limb[k];
+        found += any != 0;
+    }
+    atomic_add(counts + group_id(), found);
 }
 
 // For a fixed base whose table has a point for each bucket: one task for each scalar, which

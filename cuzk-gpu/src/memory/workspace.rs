@@ -1,0 +1,117 @@
+//! The memory that proofs compute in.
+//!
+//! It is allocated before a proof starts, so a proof calls no allocator for its scratch and
+//! cannot lose it to another process. All keys share it, and it lives as long as any key that
+//! has used it.
+
+use std::sync::{Arc, Mutex};
+
+use cuzk_core::Result;
+
+use super::region::Slab;
+use super::{Memory, Region, footprint, lock};
+use crate::driver::{ALIGNMENT, Driver};
+
+/// What the proofs of one shape need of the workspace, in bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Demand {
+    /// One vector of the domain's size.
+    pub vector: usize,
+    /// What a matrix product needs beside its vectors.
+    pub product: usize,
+    /// What a sum needs beside its vector.
+    pub sum: usize,
+    /// More than this would go unused.
+    pub most: usize,
+    /// The points that each witness reads anew, which gain the most by staying on the card.
+    pub hot_points: usize,
+}
+
+impl Demand {
+    /// With this, a second vector waits on the host.
+    pub fn least(&self) -> usize {
+        footprint(self.vector + self.product.max(self.sum))
+    }
+
+    /// Two vectors, and the witnesses of a call.
+    fn ample(&self) -> usize {
+        2 * self.vector + self.product + self.sum
+    }
+
+    /// The workspace's share of `room`. The hot points come before all that is beyond ample.
+    fn share_of(&self, room: usize, spare: usize) -> usize {
+        let beside_points = room.saturating_sub(spare + self.hot_points);
+        footprint(beside_points.min(self.most).max(self.ample())).min(room / ALIGNMENT * ALIGNMENT)
+    }
+}
+
+pub(crate) struct Workspace<D: Driver>(Mutex<Vec<Arc<Slab<D>>>>);
+
+impl<D: Driver> Workspace<D> {
+    pub(super) fn take(&self, len: usize) -> Option<Region<D>> {
+        lock(&self.0).iter().find_map(|slab| slab.take(len))
+    }
+
+    pub fn bytes(&self) -> usize {
+        lock(&self.0).iter().map(|slab| slab.bytes).sum()
+    }
+
+    pub fn used(&self) -> usize {
+        lock(&self.0).iter().map(|slab| slab.bytes - slab.free_bytes()).sum()
+    }
+
+    pub(super) fn largest_hole(&self) -> usize {
+        lock(&self.0).iter().map(|slab| slab.largest_hole()).max().unwrap_or(0)
+    }
+
+    /// Whether regions of these lengths would all fit now.
+    pub fn holds(&self, lengths: impl IntoIterator<Item = usize>) -> bool {
+        lengths.into_iter().map(|len| self.take(len)).collect::<Option<Vec<_>>>().is_some()
+    }
+}
+
+impl<D: Driver> Memory<D> {
+    pub fn workspace(&self) -> Option<Arc<Workspace<D>>> {
+        lock(&self.workspace).upgrade()
+    }
+
+    /// The demand of the shape that was last given room.
+    pub fn demand(&self) -> Demand {
+        *lock(&self.demand)
+    }
+
+    /// A workspace for `demand`, for which other keys give way if `evict` is set.
+    pub fn reserve(&self, demand: Demand, evict: bool) -> Result<Arc<Workspace<D>>> {
+        *lock(&self.demand) = demand;
+        let present = self.workspace();
+        let held = present.as_ref().map_or(0, |workspace| workspace.bytes());
+        let idle = if evict { self.idle_points(u64::MAX) } else { 0 };
+        let bytes = demand.share_of(held + self.available() + idle, self.spare).max(demand.least());
+        // A new workspace costs an allocation and some points, which a small gain does not repay.
+        let is_enough = held >= demand.least() && bytes <= held + held / 16;
+        if let Some(workspace) = present.filter(|_| is_enough) {
+            return Ok(workspace);
+        }
+        let room = held + self.available() + if evict { self.evictable() } else { 0 };
+        if room < bytes {
+            return Err(self.shortage(bytes - held, room - held));
+        }
+        self.drop_workspace();
+        if evict {
+            self.evict_until(|| self.available() >= bytes, |_| true);
+        }
+        // Vectors fill powers of two exactly. The odd piece comes first, to take the small regions.
+        let step =
+            if bytes <= self.max_allocation { bytes } else { 1 << self.max_allocation.ilog2() };
+        let slabs = (0..bytes).step_by(step).rev().map(|start| self.slab(step.min(bytes - start)));
+        let workspace = Arc::new(Workspace(Mutex::new(slabs.collect::<Result<_>>()?)));
+        *lock(&self.workspace) = Arc::downgrade(&workspace);
+        Ok(workspace)
+    }
+
+    /// Frees it, whichever keys still hold it.
+    pub fn drop_workspace(&self) {
+        let workspace = std::mem::take(&mut *lock(&self.workspace)).upgrade();
+        drop(workspace.map(|workspace| std::mem::take(&mut *lock(&workspace.0))));
+    }
+}

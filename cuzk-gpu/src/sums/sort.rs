@@ -1,0 +1,345 @@
+//! Sorts terms into buckets on the side queue, and adds them up on the main one.
+//!
+//! Sorting waits on memory and adding on the multipliers, so they share the card well. A few
+//! windows are sorted at a time, into two lanes in turn, while the other lane is added up.
+
+use std::iter::successors;
+use std::ops::Range;
+
+use cuzk_core::Result;
+use cuzk_core::backend::Curve;
+
+use super::adding::{Adder, Job, Pairing};
+use super::buckets::{Buckets, xyzz_bytes};
+use super::windows::Windows;
+use crate::card::{Card, Grid};
+use crate::driver::{Driver, Queue, Unit};
+use crate::kernels::buckets::JoinSplits;
+use crate::kernels::digits::{CountDigits, CountGiven};
+use crate::kernels::sort::{CountTasks, OrderTasks, Scatter, WriteTasks};
+use crate::kernels::tasks::{MAX_TASK_LENGTH, SPLIT_BUCKET_BYTES, TALLY_BYTES};
+use crate::memory::{Region, footprint};
+use crate::transforms::scalars::Scalars;
+
+/// Windows are sorted together up to these sizes: enough to fill a card, and few enough that
+/// the first sort, which nothing hides, is short.
+const TURN_ENTRIES: usize = 1 << 26;
+const TURN_BUCKETS: usize = 1 << 21;
+
+/// The buckets that one scatter fills. Each keeps a cache line busy.
+const SCATTER_BUCKETS: usize = 1 << 18;
+
+/// The groups that a sort runs on each compute unit. More would crowd out the adding.
+const SIDE_GROUPS: usize = 2;
+
+/// The terms of a sum. Term `i` has point `first_point + i`, unless there is a list of them.
+pub(crate) struct Terms<'a, D: Driver> {
+    pub count: usize,
+    pub points: &'a Region<D>,
+    pub first_point: usize,
+    pub list: Option<&'a Region<D>>,
+    pub digits: Digits<'a, D>,
+}
+
+pub(crate) enum Digits<'a, D: Driver> {
+    /// Of scalars in a row from `first` on, whose limbs are taken as integers.
+    OfLimbs { scalars: &'a Scalars<D>, first: usize },
+    /// Of the scalars at these places.
+    OfValues { scalars: &'a Scalars<D>, places: &'a Region<D> },
+    /// For a single window, as `count_given` in digits.h takes them.
+    Given { digits: &'a Region<D>, nothing: usize, log_run: usize, bits: usize },
+}
+
+/// A number of terms, and how many of them at most have a scalar other than zero.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Load {
+    pub terms: usize,
+    pub filled: usize,
+}
+
+impl Load {
+    pub fn largest(loads: impl Iterator<Item = Self>) -> Self {
+        loads.fold(Self::default(), |a, b| Self {
+            terms: a.terms.max(b.terms),
+            filled: a.filled.max(b.filled),
+        })
+    }
+}
+
+/// The sizes of a sorter.
+#[derive(Clone, Copy)]
+pub(crate) struct SortPlan {
+    pub windows: Windows,
+    pub pairing: Pairing,
+    load: Load,
+    windows_per_turn: usize,
+    buckets: usize,
+    task_length: usize,
+}
+
+impl SortPlan {
+    fn new<D: Driver>(
+        card: &Card<D>,
+        windows: Windows,
+        load: Load,
+        windows_per_turn: usize,
+        pairing: Pairing,
+    ) -> Self {
+        // No thread should take much longer than its share, yet an ordinary bucket stays whole.
+        let ordinary = 2 * (load.filled >> (windows.width - 1) >> pairing.rounds) + 16;
+        let task_length =
+            (pairing.left() / card.curve_threads()).max(ordinary).min(MAX_TASK_LENGTH);
+        let buckets = windows.first_bucket(windows_per_turn);
+        Self { windows, pairing, load, windows_per_turn, buckets, task_length }
+    }
+
+    /// The plan that takes the least memory.
+    pub fn without_pairs<D: Driver>(card: &Card<D>, windows: Windows, load: Load) -> Self {
+        Self::new(card, windows, load, 1, Pairing::none(load.filled))
+    }
+
+    /// The plans for these windows, the fastest first and the smallest last.
+    pub fn choices<D: Driver, G: Curve>(
+        card: &Card<D>,
+        windows: Windows,
+        load: Load,
+    ) -> impl Iterator<Item = Self> {
+        let most = (TURN_ENTRIES / load.terms.max(1))
+            .min(TURN_BUCKETS / windows.first_bucket(1))
+            .clamp(1, windows.count);
+        successors(Some(most), |most| (*most > 1).then_some(most / 2)).flat_map(move |most| {
+            let per_turn = windows.count.div_ceil(windows.count.div_ceil(most));
+            let pairings = Pairing::choices::<D, G>(
+                card,
+                load.filled * per_turn,
+                windows.first_bucket(per_turn),
+            );
+            pairings
+                .into_iter()
+                .map(move |pairing| Self::new(card, windows, load, per_turn, pairing))
+        })
+    }
+
+    /// The time of adding one term in all its windows, in XYZZ additions.
+    pub fn cost_per_term(&self) -> f64 {
+        self.pairing.cost * self.windows.count as f64
+            / (self.load.filled * self.windows_per_turn).max(1) as f64
+    }
+
+    /// At most this many buckets are longer than a task, and there are as many full tasks.
+    fn splits(&self) -> usize {
+        self.pairing.left() / self.task_length
+    }
+
+    fn tasks(&self) -> usize {
+        self.pairing.left().min(self.buckets + self.splits())
+    }
+
+    fn shared_sizes<G: Curve>(&self) -> [usize; 3] {
+        [
+            4 * self.load.terms * self.windows_per_turn,
+            4 * self.buckets,
+            2 * self.splits() * xyzz_bytes::<G>(),
+        ]
+    }
+
+    /// The memory of the sorter, without that of its adder.
+    pub fn bytes<G: Curve>(&self) -> usize {
+        let lane = Job::bytes(self.pairing.entries, self.tasks())
+            + footprint(SPLIT_BUCKET_BYTES * self.splits());
+        2 * lane + self.shared_sizes::<G>().map(footprint).iter().sum::<usize>()
+    }
+}
+
+struct Lane<D: Driver> {
+    job: Job<Region<D>>,
+    splits: Region<D>,
+    in_use_until: Option<D::Event>,
+}
+
+pub(crate) struct Sorter<'a, D: Driver> {
+    card: &'a Card<D>,
+    plan: SortPlan,
+    digits: Region<D>,
+    sizes: Region<D>,
+    partials: Region<D>,
+    /// The lane to fill next is the first.
+    lanes: [Lane<D>; 2],
+}
+
+impl<'a, D: Driver> Sorter<'a, D> {
+    pub fn new<G: Curve>(card: &'a Card<D>, plan: SortPlan) -> Result<Self> {
+        let scratch = |bytes| card.memory.scratch(bytes);
+        let lane = || -> Result<_> {
+            let job = Job::new(card, plan.pairing.entries, plan.tasks())?;
+            Ok(Lane {
+                job,
+                splits: scratch(SPLIT_BUCKET_BYTES * plan.splits())?,
+                in_use_until: None,
+            })
+        };
+        let [digits, sizes, partials] = plan.shared_sizes::<G>().map(scratch);
+        Ok(Self {
+            card,
+            plan,
+            digits: digits?,
+            sizes: sizes?,
+            partials: partials?,
+            lanes: [lane()?, lane()?],
+        })
+    }
+
+    /// Adds `terms` to `buckets`, which have this plan's windows and group. The caller has
+    /// made the side queue wait for the scalars, the lists and this sorter's memory.
+    ///
+    /// # Safety
+    /// There are no more terms than planned for, all their points and scalars exist, and the
+    /// adder was made for the plan's pairing.
+    pub unsafe fn add<G: Curve>(
+        &mut self,
+        terms: &Terms<'_, D>,
+        adder: &Adder<'_, D, G>,
+        buckets: &Buckets<D, G>,
+    ) -> Result<()> {
+        let (card, plan) = (self.card, self.plan);
+        for first in
+            (0..plan.windows.count).step_by(plan.windows_per_turn).filter(|_| terms.count > 0)
+        {
+            if let Some(event) = &self.lanes[0].in_use_until {
+                card.driver.enqueue_wait(Queue::Side, event)?;
+            }
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.sort(terms, &(first..plan.windows.count.min(first + plan.windows_per_turn)))
+            }?;
+            card.order(Queue::Side, Queue::Main)?;
+
+            let (lane, groups) = (&mut self.lanes[0], card.curve_groups());
+            // SAFETY: the sort made tasks for these buckets and points, with no more partial
+            // sums than twice the plan's splits.
+            unsafe {
+                adder.add(
+                    &lane.job,
+                    plan.pairing,
+                    plan.tasks(),
+                    terms.points,
+                    &buckets.region,
+                    &self.partials,
+                )?;
+                let (partials, splits, counts) = (&self.partials, &lane.splits, &lane.job.tally);
+                let kernel =
+                    JoinSplits { buckets: &buckets.region, partials, splits, counts, groups };
+                card.launch(Queue::Main, Unit::of::<G>(), Grid::Groups(groups), kernel)?;
+            }
+            lane.in_use_until = Some(card.driver.record(Queue::Main)?);
+            self.lanes.swap(0, 1);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `add`.
+    unsafe fn sort(&self, terms: &Terms<'_, D>, turn: &Range<usize>) -> Result<()> {
+        let Self { card, digits, sizes, lanes: [Lane { job, splits, .. }, other], .. } = self;
+        let SortPlan { windows, task_length: limit, pairing: Pairing { rounds, .. }, .. } =
+            self.plan;
+        let Job { entries, tasks, tally: counts } = job;
+        let (count, slots) = (terms.count, windows.buckets_of(turn));
+        let (buckets, first_slot) = (slots.len(), slots.start);
+        // The first sort has the card to itself.
+        let groups_per_unit =
+            if other.in_use_until.is_some() { SIDE_GROUPS } else { 4 * SIDE_GROUPS };
+        let threads = groups_per_unit * card.compute_units() * card.group_size(Unit::Scalar);
+        card.zero(Queue::Side, sizes, 0..4 * buckets)?;
+        card.zero(Queue::Side, counts, 0..TALLY_BYTES)?;
+        let (side, unit, each_bucket) = (Queue::Side, Unit::Scalar, Grid::Threads(buckets));
+        // SAFETY: no turn has more entries or buckets than the first, which the plan sized
+        // the buffers for, and a bucket makes one task more than it has full ones.
+        unsafe {
+            self.count_digits(terms, turn, threads)?;
+            card.launch(
+                side,
+                unit,
+                each_bucket,
+                CountTasks { counts, sizes, buckets, limit, rounds },
+            )?;
+            card.launch(side, unit, Grid::Groups(1), OrderTasks { counts, limit })?;
+            let kernel = WriteTasks {
+                tasks,
+                splits,
+                counts,
+                entries,
+                sizes,
+                buckets,
+                first_slot,
+                limit,
+                rounds,
+            };
+            card.launch(side, unit, each_bucket, kernel)?;
+        }
+        for window in turn.clone() {
+            let own = windows.buckets_of(&(window..window + 1));
+            // Short buckets share cache lines, so more of them can be filled at once.
+            let step = own
+                .len()
+                .min(SCATTER_BUCKETS * (32 * own.len() / count).clamp(1, 64).next_power_of_two());
+            for first in own.step_by(step) {
+                let kernel = Scatter {
+                    entries,
+                    cursors: sizes,
+                    digits,
+                    list: terms.list.unwrap_or(digits),
+                    listed: terms.list.is_some(),
+                    first_point: terms.first_point,
+                    count,
+                    first_digit: (window - turn.start) * count,
+                    first: first - first_slot,
+                    buckets: step,
+                    threads,
+                };
+                // SAFETY: each bucket's cursor has as many entries ahead of it as digits were counted.
+                unsafe { card.launch(side, unit, Grid::Threads(threads), kernel) }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `add`.
+    unsafe fn count_digits(
+        &self,
+        terms: &Terms<'_, D>,
+        turn: &Range<usize>,
+        threads: usize,
+    ) -> Result<()> {
+        let Self { card, digits, sizes, .. } = self;
+        let (count, grid, Windows { width, wider, .. }) =
+            (terms.count, Grid::Threads(threads), self.plan.windows);
+        let (scalars, places, first_scalar) = match terms.digits {
+            Digits::OfLimbs { scalars, first } => (scalars, None, first),
+            Digits::OfValues { scalars, places } => (scalars, Some(places), 0),
+            Digits::Given { digits: given, nothing, log_run, bits } => {
+                let kernel =
+                    CountGiven { digits, sizes, given, count, nothing, log_run, bits, threads };
+                // SAFETY: the caller's promise.
+                return unsafe { card.launch(Queue::Side, Unit::Scalar, grid, kernel) };
+            }
+        };
+        let kernel = CountDigits {
+            digits,
+            sizes,
+            scalars,
+            list: places.unwrap_or(digits),
+            listed: places.is_some(),
+            first_scalar,
+            count,
+            width,
+            wider,
+            first_window: turn.start,
+            end_window: turn.end,
+            threads,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { card.launch(Queue::Side, Unit::Scalar, grid, kernel) }
+    }
+}

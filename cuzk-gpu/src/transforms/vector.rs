@@ -1,0 +1,147 @@
+//! A vector that is on the card or, where two do not fit, waits in pinned host memory.
+
+use std::sync::{Arc, Mutex};
+
+use blstrs::Scalar;
+use cuzk_core::{Error, Result};
+
+use super::scalars::{SCALAR_BYTES, Scalars};
+use crate::card::{Card, Grid};
+use crate::driver::{Driver, Queue, Unit};
+use crate::kernels::ntt::MergePiece;
+use crate::memory::lock;
+
+/// The scalars in one pinned buffer.
+const PIECE: usize = 1 << 20;
+pub(crate) const PIECE_BYTES: usize = PIECE * SCALAR_BYTES;
+
+/// Pinned buffers that no vector is in. Pinning is twenty times slower than copying, so they
+/// are kept. All their copies are on the main queue, which is drained before any is freed.
+pub(crate) type Shelf<D> = Arc<Mutex<Vec<<D as Driver>::Staging>>>;
+
+/// Scalars for a device.
+pub struct Vector<D: Driver>(pub(crate) Home<D>);
+
+pub(crate) enum Home<D: Driver> {
+    Card(Scalars<D>),
+    Host(Aside<D>),
+}
+
+pub(crate) struct Aside<D: Driver> {
+    /// Each buffer, with the place and number of its scalars.
+    pieces: Mutex<Vec<(D::Staging, usize, usize)>>,
+    shelf: Shelf<D>,
+    count: usize,
+    pub scale: Scalar,
+}
+
+/// How a vector on the card is merged with one that is set aside.
+#[derive(Clone, Copy)]
+pub(crate) enum Merge {
+    Multiply,
+    /// The first times this, less the second.
+    ScaleAndSubtract(Scalar),
+}
+
+impl<D: Driver> Aside<D> {
+    fn new(card: &Card<D>, scalars: &Scalars<D>) -> Result<Self> {
+        let (count, scale) = (scalars.count(), scalars.scale);
+        let aside = Self { pieces: Mutex::default(), shelf: card.shelf.clone(), count, scale };
+        let mut first = 0;
+        for part in scalars.parts() {
+            for start in (0..part.len()).step_by(PIECE_BYTES) {
+                let (len, mut pieces) = (PIECE_BYTES.min(part.len() - start), lock(&aside.pieces));
+                let shelved = lock(&card.shelf).pop();
+                pieces.push((
+                    shelved.map_or_else(|| card.pin(PIECE_BYTES), Ok)?,
+                    first,
+                    len / SCALAR_BYTES,
+                ));
+                first += len / SCALAR_BYTES;
+                if let Some((staging, ..)) = pieces.last_mut() {
+                    // SAFETY: the host never touches these buffers, which outlive their copies.
+                    unsafe {
+                        card.driver.read(
+                            Queue::Main,
+                            part.span(start..start + len),
+                            &mut staging.as_mut()[..len],
+                        )
+                    }?;
+                }
+            }
+        }
+        Ok(aside)
+    }
+
+    /// Merges the stored values into `data`, whose scale is the caller's to mend.
+    pub fn merge_into(&self, card: &Card<D>, data: &Scalars<D>, merge: Merge) -> Result<()> {
+        if data.count() != self.count {
+            let (len, other) = (data.count(), self.count);
+            return Err(Error::Input(format!(
+                "polynomials need one length, not {len} and {other}"
+            )));
+        }
+        // Small enough for the least workspace, and large enough to hide the launches.
+        let step = (card.memory.room() / SCALAR_BYTES).clamp(1, PIECE).min(self.count.max(1));
+        let other = &card.memory.scratch(step * SCALAR_BYTES)?;
+        let (multiply, factor) = match merge {
+            Merge::Multiply => (true, Scalar::from(0)),
+            Merge::ScaleAndSubtract(factor) => (false, factor),
+        };
+        for (staging, start, len) in lock(&self.pieces).iter_mut() {
+            let stored = staging.as_mut()[..*len * SCALAR_BYTES].chunks(step * SCALAR_BYTES);
+            for (bytes, first) in stored.zip((*start..).step_by(step)) {
+                let count = bytes.len() / SCALAR_BYTES;
+                let kernel = MergePiece { data, other, factor, first, count, multiply };
+                // SAFETY: the buffer is as in `new`, and both vectors have these scalars.
+                unsafe {
+                    card.driver.write(Queue::Main, other.span(0..bytes.len()), bytes)?;
+                    card.launch(Queue::Main, Unit::Scalar, Grid::Threads(count), kernel)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn restore(&self, card: &Card<D>) -> Result<Scalars<D>> {
+        let mut scalars = card.scalars(self.count)?;
+        scalars.zero_from(card, 0)?;
+        self.merge_into(card, &scalars, Merge::ScaleAndSubtract(Scalar::from(0)))?;
+        scalars.scale = -self.scale;
+        Ok(scalars)
+    }
+}
+
+impl<D: Driver> Drop for Aside<D> {
+    fn drop(&mut self) {
+        lock(&self.shelf).extend(lock(&self.pieces).drain(..).map(|(staging, ..)| staging));
+    }
+}
+
+impl<D: Driver> From<Scalars<D>> for Vector<D> {
+    fn from(scalars: Scalars<D>) -> Self {
+        Self(Home::Card(scalars))
+    }
+}
+
+impl<D: Driver> Vector<D> {
+    /// The scalars on the card, for the caller to read or, if it owns the vector, to overwrite.
+    pub(crate) fn on_card(&self, card: &Card<D>) -> Result<Scalars<D>> {
+        match &self.0 {
+            Home::Card(scalars) => Ok(scalars.clone()),
+            Home::Host(aside) => aside.restore(card),
+        }
+    }
+
+    /// Moves to the host, unless a matrix product can make another vector beside this one.
+    pub(crate) fn set_aside(&mut self, card: &Card<D>) -> Result<()> {
+        let Home::Card(scalars) = &self.0 else { return Ok(()) };
+        let product =
+            card.part_bytes(scalars.count()).into_iter().chain([card.memory.demand().product]);
+        let has_room = card.memory.workspace().is_none_or(|workspace| workspace.holds(product));
+        if card.options.force_streaming || !has_room {
+            self.0 = Home::Host(Aside::new(card, scalars)?);
+        }
+        Ok(())
+    }
+}
