@@ -16,7 +16,7 @@ use crate::terminal::note;
 pub const CIRCUIT_HELP: &str =
     "porep, winning, wpost or snap, then -2k, -8m, -512m, -32g or -64g; for example porep-32g";
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, PartialEq)]
 pub struct DeviceArgs {
     /// auto (CUDA, else an OpenCL GPU, else the CPU), cpu, cuda or opencl
     #[arg(long, default_value_t)]
@@ -26,7 +26,7 @@ pub struct DeviceArgs {
     device: Option<usize>,
     /// The most card memory to use, such as 15GiB; the rest of the key is streamed
     #[arg(long, value_name = "SIZE")]
-    vram_limit: Option<ByteSize>,
+    pub vram_limit: Option<ByteSize>,
     /// Make OpenCL use its portable field arithmetic on NVIDIA cards too
     #[arg(long)]
     portable_arithmetic: bool,
@@ -59,11 +59,29 @@ pub struct KeyArgs {
     /// The key folder [default: $FIL_PROOFS_PARAMETER_CACHE, else /var/tmp/filecoin-proof-parameters]
     #[arg(long, value_name = "DIR")]
     params: Option<PathBuf>,
+    #[command(flatten)]
+    prepared: PreparedFolder,
 }
 
 impl KeyArgs {
     pub fn folder(&self) -> KeyFolder {
-        self.params.clone().map_or_else(KeyFolder::from_env, KeyFolder::new)
+        self.prepared.of(self.params.clone().map_or_else(KeyFolder::from_env, KeyFolder::new))
+    }
+}
+
+#[derive(Args)]
+pub struct PreparedFolder {
+    /// The folder of prepared keys [default: the key folder]
+    #[arg(long, value_name = "DIR")]
+    prepared_dir: Option<PathBuf>,
+}
+
+impl PreparedFolder {
+    pub fn of(&self, keys: KeyFolder) -> KeyFolder {
+        match &self.prepared_dir {
+            Some(path) => keys.with_prepared_folder(path),
+            None => keys,
+        }
     }
 }
 
@@ -75,7 +93,7 @@ pub struct ProverArgs {
     #[command(flatten)]
     pub device: DeviceArgs,
     /// Have the daemon at HOST:PORT or unix://PATH prove, with its own keys and devices
-    #[arg(long, value_name = "ADDR", conflicts_with_all = ["DeviceArgs", "params"])]
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["DeviceArgs", "params", "prepared_dir"])]
     pub daemon: Option<String>,
 }
 

@@ -1,11 +1,14 @@
-//! `cuzk bench`: whole proofs from request bytes to verified proof, or one kernel.
+//! `cuzk bench`: whole proofs from request bytes to verified proof, a mixed load, or one kernel.
 
 mod kernels;
+mod keys;
 mod local;
 mod memory;
+mod mixed;
 mod remote;
 mod report;
 mod run;
+mod settings;
 mod workload;
 
 use std::num::NonZeroUsize;
@@ -15,53 +18,70 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use cuzk::filecoin::CircuitId;
 
-use crate::args::{CIRCUIT_HELP, DeviceArgs, Identity};
+use self::settings::{ALSO_HELP, Common, Setup};
+use crate::args::{CIRCUIT_HELP, Identity};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct Bench {
     #[command(subcommand)]
-    kernel: Option<Kernel>,
+    other: Option<Other>,
     #[arg(help = CIRCUIT_HELP, required_unless_present = "request")]
     id: Option<CircuitId>,
-    /// How many sectors to sustain, after the first has been proved alone [default: 5, or 1 with --request]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
-    sectors: Option<u32>,
     /// Prove this request each time, not distinct fixtures
     #[arg(long, value_name = "FILE")]
     request: Option<PathBuf>,
     #[command(flatten)]
     identity: Identity,
-    /// The key folder [default: make a development key in memory]
-    #[arg(long, value_name = "DIR")]
-    params: Option<PathBuf>,
     #[command(flatten)]
-    device: DeviceArgs,
+    common: Common,
     /// Measure the daemon at HOST:PORT or unix://PATH; with --params, check its proofs here too
-    #[arg(long, value_name = "ADDR", conflicts_with_all = ["DeviceArgs", "trace"])]
+    #[arg(
+        long, value_name = "ADDR",
+        conflicts_with_all = ["DeviceArgs", "trace", "prepared", "plain", "prepared_dir", "also"]
+    )]
     daemon: Option<String>,
-    /// How many sectors share passes over a streamed key
-    #[arg(long, value_name = "N", default_value = "1")]
-    batch: NonZeroUsize,
-    /// How many requests are open at once [default: two batches and one more]
-    #[arg(long, value_name = "N")]
-    concurrency: Option<NonZeroUsize>,
     /// Leave out the timing of one witness on one core
     #[arg(long)]
     no_single_core: bool,
-    /// Print JSON, not a table
+    /// Have Filecoin's own library verify each proof afterwards
     #[arg(long)]
-    json: bool,
-    /// Keep the requests, proofs and .vk file in this folder
+    reference: bool,
+    /// Keep the last run's requests, proofs and .vk file in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Write a timeline that ui.perfetto.dev opens
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    #[arg(
+        long, value_name = "OPTIONS", help = ALSO_HELP, allow_hyphen_values = true,
+        value_parser = settings::parse::<Settings>
+    )]
+    also: Vec<Settings>,
+    #[command(flatten, next_help_heading = "Options of one run")]
+    settings: Settings,
+}
+
+// What may differ between the runs of one command.
+#[derive(Args, Clone)]
+struct Settings {
+    #[command(flatten)]
+    setup: Setup,
+    /// How many sectors to sustain, after the first has been proved alone [default: 5, or 1 with --request]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    sectors: Option<u32>,
+    /// Sectors with no data (committed capacity); for porep only
+    #[arg(long)]
+    cc: bool,
+    /// How many requests are open at once [default: two batches and one more]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<NonZeroUsize>,
+    /// Leave out the proof of one sector alone
+    #[arg(long)]
+    no_alone: bool,
 }
 
 #[derive(Subcommand)]
-enum Kernel {
+enum Other {
+    /// Time WindowPoSt and WinningPoSt while sectors are sealing on the same device
+    Mixed(Box<mixed::Mixed>),
     /// Time multi-scalar multiplications, with points and scalars on the device
     Msm {
         #[command(flatten)]
@@ -76,10 +96,11 @@ enum Kernel {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        match &self.kernel {
-            Some(Kernel::Msm { sizes, g2: false }) => sizes.run(kernels::Kind::MsmG1),
-            Some(Kernel::Msm { sizes, g2: true }) => sizes.run(kernels::Kind::MsmG2),
-            Some(Kernel::Ntt(sizes)) => sizes.run(kernels::Kind::Ntt),
+        match &self.other {
+            Some(Other::Mixed(mixed)) => mixed.run(),
+            Some(Other::Msm { sizes, g2: false }) => sizes.run(kernels::Kind::MsmG1),
+            Some(Other::Msm { sizes, g2: true }) => sizes.run(kernels::Kind::MsmG2),
+            Some(Other::Ntt(sizes)) => sizes.run(kernels::Kind::Ntt),
             None => run::run(&self),
         }
     }

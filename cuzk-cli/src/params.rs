@@ -3,6 +3,7 @@
 mod digests;
 mod download;
 mod manifest;
+mod prepare;
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -11,11 +12,11 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use cuzk::Prover;
-use cuzk::filecoin::{CircuitId, KeyFolder, Provenance, fixture};
+use cuzk::filecoin::{CircuitId, KeyFolder, Provenance, cc_fixture, fixture};
 use futures::executor::block_on;
 
 pub use self::manifest::Circuits;
-use crate::args::{CIRCUIT_HELP, DeviceArgs, KeyArgs, actor_id};
+use crate::args::{CIRCUIT_HELP, DeviceArgs, KeyArgs, PreparedFolder, actor_id};
 use crate::files::Output;
 use crate::terminal::{Activity, say, seconds, warn_if_unofficial};
 
@@ -46,6 +47,18 @@ pub enum Params {
         #[command(flatten)]
         keys: KeyArgs,
     },
+    /// Derive prepared keys, which give the same proofs with less arithmetic
+    ///
+    /// It takes minutes on a GPU. If it is stopped, the same command goes on from there.
+    Prepare {
+        /// Circuits such as porep-32g, or a sector size such as 32GiB for the keys that are there
+        #[arg(value_name = "ID|SIZE", required = true)]
+        circuits: Vec<Circuits>,
+        #[command(flatten)]
+        keys: KeyArgs,
+        #[command(flatten)]
+        device: DeviceArgs,
+    },
     /// Make a development key, whose proofs the chain rejects
     Generate {
         #[arg(help = CIRCUIT_HELP)]
@@ -56,6 +69,11 @@ pub enum Params {
         /// Gives the same key each time [default: random]
         #[arg(long, value_name = "N")]
         seed: Option<u64>,
+        /// Also make its prepared key, by a shortcut that only the key's maker has
+        #[arg(long)]
+        prepared: bool,
+        #[command(flatten)]
+        prepared_folder: PreparedFolder,
         #[command(flatten)]
         device: DeviceArgs,
     },
@@ -67,8 +85,12 @@ impl Params {
             Self::List(keys) => manifest::list(&keys.folder())?,
             Self::Check { circuits, keys } => manifest::check(&keys.folder(), &circuits)?,
             Self::Fetch { circuits, keys } => manifest::fetch(&keys.folder(), &circuits)?,
-            Self::Generate { id, dir, seed, device } => {
-                generate(&*device.open()?, &KeyFolder::new(dir), id, seed)?;
+            Self::Prepare { circuits, keys, device } => {
+                prepare::run(&keys.folder(), &circuits, &device)?;
+            }
+            Self::Generate { id, dir, seed, prepared, prepared_folder, device } => {
+                let make = if prepared { prepare::generate_both } else { generate };
+                make(&*device.open()?, &prepared_folder.of(KeyFolder::new(dir)), id, seed)?;
                 warn_if_unofficial(Provenance::Development);
             }
         }
@@ -108,14 +130,18 @@ pub struct Fixture {
     /// The sector's number
     #[arg(long, value_name = "N", default_value_t = 1)]
     sector: u64,
+    /// A sector with no data (committed capacity); for porep only
+    #[arg(long)]
+    cc: bool,
 }
 
 impl Fixture {
     pub fn run(self) -> Result<()> {
-        let Self { id, out, miner, sector } = self;
+        let Self { id, out, miner, sector, cc } = self;
         let output = Output::new(&out)?;
         let activity = Activity::new(format!("Making a {id} request"));
-        output.write(&fixture(id, miner, sector)?)?;
+        let make = if cc { cc_fixture } else { fixture };
+        output.write(&make(id, miner, sector)?)?;
         drop(activity);
         say(format_args!("Wrote {}: {id}, miner {miner}, sector {sector}", out.display()));
         Ok(())

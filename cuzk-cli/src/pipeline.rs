@@ -4,19 +4,19 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::Result;
-use cuzk::batch::{Config, Job, Key, Scheduler};
+use anyhow::{Context, Result};
+use cuzk::batch::{Config, Job, Key, Scheduler, status};
 use cuzk::filecoin::{CircuitId, KeyFolder, Provenance, Request, Srs};
-use cuzk::{Placement, Progress, Prover, Relation, VerifyingKey};
+use cuzk::{Progress, Prover, Relation, VerifyingKey};
 use futures::executor::block_on;
 
 use crate::terminal::{Activity, note, warn_if_unofficial};
 
 pub struct Pipeline {
     pub prover: Arc<dyn Prover>,
-    pub placement: Placement,
     scheduler: Scheduler,
     key: Key,
+    id: CircuitId,
 }
 
 impl Pipeline {
@@ -28,7 +28,7 @@ impl Pipeline {
         config: Config,
     ) -> Result<Self> {
         let _activity = Activity::new(format!("Loading the {id} key"));
-        let folder = folder.clone();
+        let (prepared, folder) = (folder.prepared_path(id), folder.clone());
         let parameters = move || {
             let (parameters, provenance) = folder.open(id)?;
             warn_if_unofficial(provenance);
@@ -37,14 +37,23 @@ impl Pipeline {
         let key = Key::new(id.to_string(), move || id.shape().map(Arc::new), parameters);
         let same_key = key.clone();
         let (prover, ()) = beside(device, move || same_key.prepare())?;
-        Self::load(prover, key, id, config)
+        let pipeline = Self::load(prover, key, id, config)?;
+        if pipeline.key_status()?.is_prepared {
+            note(format_args!("note: using the prepared key {}", prepared.display()));
+        }
+        Ok(pipeline)
     }
 
     pub fn load(prover: Arc<dyn Prover>, key: Key, id: CircuitId, config: Config) -> Result<Self> {
         let key = key.with_witness_bytes(id.witness_bytes());
         let scheduler = Scheduler::new(config, [prover.clone()])?;
-        let placement = block_on(scheduler.preload(&key)?)?.placement;
-        Ok(Self { prover, placement, scheduler, key })
+        block_on(scheduler.preload(&key)?)?;
+        Ok(Self { prover, scheduler, key, id })
+    }
+
+    /// Where the key's points are now.
+    pub fn key_status(&self) -> Result<status::Key> {
+        key_status(&self.scheduler, self.id)
     }
 
     /// The verified bytes that the chain takes, and the key that checks them.
@@ -60,6 +69,11 @@ impl Pipeline {
         let proof = request.join(&proved.proofs, &proved.verifying_key, srs)?;
         Ok((proof, proved.verifying_key))
     }
+}
+
+pub fn key_status(scheduler: &Scheduler, id: CircuitId) -> Result<status::Key> {
+    let found = scheduler.status().keys.into_iter().find(|key| key.name == id.to_string());
+    found.with_context(|| format!("the {id} key is no longer loaded"))
 }
 
 /// Runs `work` on another thread while the device opens. A device's error does not wait for it.

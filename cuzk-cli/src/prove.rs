@@ -39,10 +39,8 @@ impl Prove {
         let bytes = files::read_request(&self.file)?;
         let request = self.identity.parse(&bytes, &self.file)?;
         let (id, folder) = (request.circuit(), self.prover.keys.folder());
-        ensure!(
-            !out.is(&folder.params_path(id)) && !out.is(&folder.vk_path(id)),
-            "--out names a key file; name another file"
-        );
+        let keys = [folder.params_path(id), folder.vk_path(id), folder.prepared_path(id)];
+        ensure!(!keys.iter().any(|key| out.is(key)), "--out names a key file; name another file");
         let proof = match &self.prover.daemon {
             Some(address) => prove_remotely(address, id, self.identity.submission(&bytes)?, began)?,
             None => {

@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{LazyLock, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use cuzk::Progress;
 use cuzk::filecoin::Provenance;
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static STDOUT_IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -69,6 +69,33 @@ impl Activity {
             bar.set_position(done.max(bar.position()));
         })
     }
+
+    /// For work that takes minutes: shows the time left too. Where no bar can be drawn, as in
+    /// a service's log, it writes a line at each tenth.
+    pub fn countdown(&self) -> Progress {
+        let (bar, message, start) = (self.0.clone(), self.0.message(), OnceLock::new());
+        let tenths_told = AtomicU64::new(0);
+        Progress::new(move |done, total| {
+            // Work that is resumed starts part of the way, so the rate counts from there.
+            let &(since, first) = start.get_or_init(|| (Instant::now(), done));
+            let percent = 100 * done / total.max(1);
+            let mut line = format!("{message}: {percent}%");
+            if let Some(left) = time_left(since.elapsed(), first, done, total) {
+                line += &format!(", about {} left", HumanDuration(left));
+            }
+            if !bar.is_hidden() {
+                bar.set_message(line);
+            } else if tenths_told.fetch_max(percent / 10, Ordering::Relaxed) < percent / 10 {
+                note(line);
+            }
+        })
+    }
+}
+
+/// How long the rest will take, if going from `first` to `done` took `spent`.
+fn time_left(spent: Duration, first: u64, done: u64, total: u64) -> Option<Duration> {
+    (first < done && done < total)
+        .then(|| spent.mul_f64((total - done) as f64 / (done - first) as f64))
 }
 
 impl Drop for Activity {
@@ -80,4 +107,17 @@ impl Drop for Activity {
 
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the templates are fixed").progress_chars("=> ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_left_of_resumed_work_counts_only_what_this_run_did() {
+        let minute = Duration::from_secs(60);
+        assert_eq!(time_left(minute, 0, 25, 100), Some(3 * minute));
+        assert_eq!(time_left(minute, 70, 80, 100), Some(2 * minute));
+        assert_eq!(time_left(minute, 70, 70, 100), None);
+    }
 }

@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value, json};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
-use tracing::{Level, Subscriber};
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::terminal::note;
 
 /// The stages of a proof that run on the device.
 pub const DEVICE_STAGES: [&str; 8] =
@@ -34,9 +36,22 @@ fn ours(level: Level) -> Targets {
     Targets::new().with_target("cuzk", level)
 }
 
+/// Prints the libraries' warnings as the command prints its own, clear of any progress bar.
+struct Warnings;
+
+impl<S: Subscriber> Layer<S> for Warnings {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut line = "warning:".to_owned();
+        event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
+            "message" => line += &format!(" {value:?}"),
+            name => line += &format!(" {name}={value:?}"),
+        });
+        note(line);
+    }
+}
+
 fn warnings<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
-    let lines = tracing_subscriber::fmt::layer().without_time().with_target(false);
-    lines.with_ansi(false).with_writer(std::io::stderr).with_filter(ours(Level::WARN))
+    Warnings.with_filter(ours(Level::WARN))
 }
 
 /// For a process that lives too long to keep every span.

@@ -21,13 +21,25 @@ use crate::{CircuitId, Kind, porep, post, snap};
 pub fn fixture(id: CircuitId, miner: u64, sector: u64) -> Result<Vec<u8>> {
     let mut rng = seeded_rng(id, miner, sector);
     match id.kind() {
-        Kind::Porep => porep::fixture(id, miner, sector, &mut rng),
+        Kind::Porep => {
+            let data = StripedTree::random_stripes(id.data_tree(), &mut rng);
+            porep::fixture(id, miner, sector, data, &mut rng)
+        }
         Kind::WinningPost | Kind::WindowPost => {
             post::fixture(id, id.post_proof(), 0, miner, sector, &mut rng)
         }
         Kind::Snap => Ok(snap::fixture(id, miner, &mut rng)),
     }
     .map_err(Error::Input)
+}
+
+/// As [`fixture`], for a sector that holds no data: committed capacity, or CC. Only PoRep has one.
+pub fn cc_fixture(id: CircuitId, miner: u64, sector: u64) -> Result<Vec<u8>> {
+    if id.kind() != Kind::Porep {
+        return Err(Error::Input(format!("only porep has a fixture with no data (CC), not {id}")));
+    }
+    porep::fixture(id, miner, sector, vec![Scalar::ZERO], &mut seeded_rng(id, miner, sector))
+        .map_err(Error::Input)
 }
 
 pub(crate) fn seeded_rng(id: CircuitId, miner: u64, sector: u64) -> ChaCha8Rng {

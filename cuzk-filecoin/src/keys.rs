@@ -46,14 +46,18 @@ impl Provenance {
     }
 }
 
-/// A folder of `.params`, `.vk` and `.srs` files.
+/// A folder of `.params`, `.vk` and `.srs` files, and of the prepared keys derived from them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KeyFolder(PathBuf);
+pub struct KeyFolder {
+    path: PathBuf,
+    prepared_folder: PathBuf,
+}
 
 impl KeyFolder {
     /// The folder at `path`, which need not exist yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self(path.into())
+        let path = path.into();
+        Self { prepared_folder: path.clone(), path }
     }
 
     /// The folder in `FIL_PROOFS_PARAMETER_CACHE`, or else the one where Lotus and Curio keep keys.
@@ -62,23 +66,42 @@ impl KeyFolder {
         Self::new(named.unwrap_or_else(|| PRODUCTION_FOLDERS[0].into()))
     }
 
+    /// Keeps prepared keys in `path` and not beside the keys, whose folder may be read-only.
+    pub fn with_prepared_folder(self, path: impl Into<PathBuf>) -> Self {
+        Self { prepared_folder: path.into(), ..self }
+    }
+
     /// The folder itself.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Where the proving key of `id` belongs.
     pub fn params_path(&self, id: CircuitId) -> PathBuf {
-        self.0.join(id.params_file_name())
+        self.path.join(id.params_file_name())
     }
 
     /// Where the verifying key of `id` belongs.
     pub fn vk_path(&self, id: CircuitId) -> PathBuf {
-        self.0.join(id.vk_file_name())
+        self.path.join(id.vk_file_name())
     }
 
-    /// Maps the proving key of `id`, whose head must match the `.vk` file beside it.
+    /// Where the prepared key of `id` belongs.
+    pub fn prepared_path(&self, id: CircuitId) -> PathBuf {
+        self.prepared_folder.join(id.params_file_name() + ".prepared")
+    }
+
+    /// Opens the proving key of `id`, whose head must match the `.vk` file beside it.
+    ///
+    /// If there is a prepared key, it is attached with [`Parameters::with_prepared`]. A prover
+    /// judges it when it loads the key, and does without one that is stale or damaged.
     pub fn open(&self, id: CircuitId) -> Result<(Parameters, Provenance)> {
+        let ((plain, provenance), prepared) = (self.open_plain(id)?, self.prepared_path(id));
+        Ok((if is_taken(&prepared) { plain.with_prepared(prepared) } else { plain }, provenance))
+    }
+
+    /// As [`KeyFolder::open`], but leaves a prepared key out.
+    pub fn open_plain(&self, id: CircuitId) -> Result<(Parameters, Provenance)> {
         let path = self.params_path(id);
         let parameters = Parameters::open(&path)?;
         let (key, provenance) = self.verifying_key(id)?;
@@ -102,7 +125,7 @@ impl KeyFolder {
 
     /// Reads the reference string for aggregation, which all sector sizes share.
     pub fn srs(&self) -> Result<(Srs, Provenance)> {
-        let path = self.0.join(SRS_FILE_NAME);
+        let path = self.path.join(SRS_FILE_NAME);
         let file = read(&path)?;
         let srs = Srs::read(&file)
             .map_err(|cause| Error::DamagedKey { origin: format!("{path:?}"), cause })?;
@@ -126,7 +149,7 @@ impl KeyFolder {
         if let Some(path) = [&params_path, &vk_path].into_iter().find(|path| is_taken(path)) {
             return Err(Error::KeyExists { path: path.clone() });
         }
-        fs::create_dir_all(&self.0).map_err(|cause| io_error(&self.0, cause))?;
+        fs::create_dir_all(&self.path).map_err(|cause| io_error(&self.path, cause))?;
 
         let trapdoor = seed.map_or_else(|| Trapdoor::random(OsRng), Trapdoor::from_seed);
         let destination = Destination::File(params_path);
@@ -141,7 +164,7 @@ impl KeyFolder {
     /// Writes a development SRS, unless the folder has an SRS already or is a production one.
     pub fn add_srs(&self, srs: &Srs) -> Result<()> {
         self.check_not_production()?;
-        let path = self.0.join(SRS_FILE_NAME);
+        let path = self.path.join(SRS_FILE_NAME);
         self.write_unless_taken(&path, &srs.to_bytes()).map_err(|cause| io_error(&path, cause))
     }
 
@@ -152,7 +175,7 @@ impl KeyFolder {
 
     fn check_not_in(&self, production: &[&Path]) -> Result<()> {
         let resolve = |path| resolve(path).map_err(|cause| io_error(path, cause));
-        let folder = resolve(&self.0)?;
+        let folder = resolve(&self.path)?;
         for production in production {
             if folder.starts_with(resolve(production)?) {
                 return Err(Error::Input(format!(
@@ -165,7 +188,7 @@ impl KeyFolder {
     }
 
     fn write_unless_taken(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let mut draft = tempfile::NamedTempFile::with_prefix_in(".cuzk-", &self.0)?;
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(".cuzk-", &self.path)?;
         draft.write_all(bytes)?;
         // Keys are public, and temporary files are not.
         #[cfg(unix)]

@@ -37,7 +37,7 @@ mod tests;
 
 pub use aggregate::Srs;
 pub use circuit::{CircuitId, Kind};
-pub use fixture::fixture;
+pub use fixture::{cc_fixture, fixture};
 pub use input::MAX_REQUEST_BYTES;
 pub use keys::{KeyFolder, Provenance};
 pub use request::Request;

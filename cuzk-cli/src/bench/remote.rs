@@ -26,9 +26,10 @@ pub fn run(
         let (key, _) = folder.verifying_key(workload.id)?;
         Ok((Arc::new(key), srs_for(&workload.first, &folder)?))
     };
-    let keys = bench.params.clone().map(KeyFolder::new).map(read_keys).transpose()?;
+    let keys = bench.common.folder().map(read_keys).transpose()?;
     let client = Client::connect(address)?;
     report.device = format!("{} at {address}", client.devices()?.join(", "));
+    report.set_batch(bench.settings.setup.batch.map_or(1, usize::from), &bench.settings);
     let activity = Activity::new(format!("Waiting for the daemon to load the {} key", workload.id));
     client.preload(workload.id)?;
     drop(activity);
@@ -44,7 +45,7 @@ pub fn run(
         sample: &|| Sample::of_daemon(&client),
         free_vram: &|| None,
     };
-    let (proofs, _) = measure(&subject, timeline.origin, report)?;
+    let (proofs, _) = measure(&subject, &bench.settings, timeline.origin, report)?;
     let times = times.into_inner().unwrap_or_else(PoisonError::into_inner);
     let times = &times[times.len() - proofs.len()..];
     let mean =

@@ -3,8 +3,10 @@
 use std::fmt::{self, Display};
 
 use bytesize::ByteSize;
+use cuzk::batch::status;
 use serde::{Serialize, Serializer};
 
+use super::Settings;
 use super::memory::{Level, Usage};
 use crate::terminal::seconds;
 use crate::timeline::DEVICE_STAGES;
@@ -12,14 +14,17 @@ use crate::timeline::DEVICE_STAGES;
 #[derive(Default, Serialize)]
 pub struct Report {
     pub circuit: String,
+    pub cc: bool,
     pub device: String,
+    pub vram_limit_bytes: Option<u64>,
     pub host_threads: usize,
     pub partitions: usize,
     pub sectors: usize,
     pub batch: usize,
     pub concurrency: usize,
     pub verified_proofs: usize,
-    pub alone_seconds: f64,
+    pub accepted_by_filecoin: usize,
+    pub alone_seconds: Option<f64>,
     /// The time of all the sectors, proved with several open at once, over their number.
     pub sustained_seconds: Option<f64>,
     /// The longest that one of those requests was open.
@@ -30,18 +35,72 @@ pub struct Report {
     pub single_core_witness_seconds: Option<f64>,
     pub fixture_seconds: f64,
     pub key_seconds: Option<f64>,
+    pub prepare_seconds: Option<f64>,
     /// Opening the device, recording the shape and loading the key, but not making the key.
     pub ready_seconds: Option<f64>,
     #[serde(serialize_with = "as_map")]
     pub ready_stage_seconds: Vec<(&'static str, f64)>,
     /// From the start of the command to the first verified proof.
-    pub first_proof_seconds: f64,
-    pub resident_bytes: Option<u64>,
-    pub streamed_bytes: Option<u64>,
+    pub first_proof_seconds: Option<f64>,
+    #[serde(flatten)]
+    pub key: KeyReport,
     #[serde(flatten)]
     pub usage: Option<Usage>,
     pub free_vram_after_first_bytes: Option<u64>,
     pub free_vram_after_last_bytes: Option<u64>,
+}
+
+/// A key's form, and where its points are. A daemon's are not known.
+#[derive(Default, Serialize)]
+pub struct KeyReport {
+    prepared: Option<bool>,
+    resident_bytes: Option<u64>,
+    streamed_bytes: Option<u64>,
+    /// What each pass reads from the disk.
+    disk_bytes: Option<u64>,
+}
+
+impl From<&status::Key> for KeyReport {
+    fn from(key: &status::Key) -> Self {
+        Self {
+            prepared: Some(key.is_prepared),
+            resident_bytes: key.placement.map(|placement| placement.resident_bytes),
+            streamed_bytes: key.placement.map(|placement| placement.streamed_bytes),
+            disk_bytes: Some(key.disk_bytes),
+        }
+    }
+}
+
+impl KeyReport {
+    pub fn describe(&self) -> Option<String> {
+        let form = if self.prepared? { "prepared" } else { "plain" };
+        let [resident, streamed, disk] =
+            [self.resident_bytes?, self.streamed_bytes?, self.disk_bytes?].map(ByteSize);
+        Some(format!("{form}: {resident} resident, {streamed} streamed, {disk} a pass from disk"))
+    }
+}
+
+/// Writes a line for each row that has a value.
+pub fn write_rows<'a>(
+    f: &mut fmt::Formatter<'_>,
+    rows: impl IntoIterator<Item = (&'a str, Option<String>)>,
+) -> fmt::Result {
+    let mut rows = rows.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    rows.try_for_each(|(name, value)| write!(f, "\n{name:<22}{value}"))
+}
+
+pub fn usage_rows(usage: Option<&Usage>) -> [(&'static str, Option<String>); 4] {
+    let level = |of: fn(&Usage) -> Level| {
+        let Level { average, peak } = of(usage?);
+        Some(format!("{} average, {} peak", ByteSize(average), ByteSize(peak)))
+    };
+    let peak_vram = usage.map(|usage| usage.peak_vram_bytes).filter(|&peak| peak > 0);
+    [
+        ("host RSS", level(|usage| usage.rss_bytes)),
+        ("  anonymous + pinned", level(|usage| usage.anonymous_and_pinned_bytes)),
+        ("  mapped files", level(|usage| usage.mapped_bytes)),
+        ("peak VRAM", peak_vram.map(|peak| ByteSize(peak).to_string())),
+    ]
 }
 
 fn as_map<S: Serializer>(pairs: &[(&str, f64)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -54,22 +113,31 @@ fn list(stages: &[(&str, f64)]) -> String {
 }
 
 impl Report {
+    /// Enough requests are kept open for the next batch to be full when one ends.
+    pub(super) fn set_batch(&mut self, batch: usize, settings: &Settings) {
+        self.batch = batch;
+        self.concurrency = settings.concurrency.map_or(batch.saturating_mul(2) | 1, usize::from);
+    }
+
     fn time_rows(&self) -> Vec<(&str, Option<String>)> {
         let (device, host): (Vec<_>, Vec<_>) =
             self.stage_seconds.iter().copied().partition(|(name, _)| DEVICE_STAGES.contains(name));
         let busy = seconds(device.iter().map(|(_, time)| time).sum());
         let (sums, rest): (Vec<_>, Vec<_>) =
             device.into_iter().partition(|(name, _)| name.starts_with("msm"));
-        let Self { sectors, concurrency, .. } = self;
+        let Self { sectors, batch, concurrency, .. } = self;
         let sustained = self.sustained_seconds.zip(self.slowest_seconds).map(|(mean, slowest)| {
             let (mean, slowest) = (seconds(mean), seconds(slowest));
-            format!("{mean} a sector over {sectors}; {concurrency} open at once, slowest {slowest}")
+            format!(
+                "{mean} a sector over {sectors}; batches of {batch}, {concurrency} open at once, \
+                 slowest {slowest}"
+            )
         });
         let stages = if rest.is_empty() { "daemon, a sector" } else { "host, a sector" };
         let ready = |time| format!("{} ({})", seconds(time), list(&self.ready_stage_seconds));
         vec![
             ("sustained", sustained),
-            ("one sector alone", Some(seconds(self.alone_seconds))),
+            ("one sector alone", self.alone_seconds.map(seconds)),
             (stages, Some(list(&host))),
             ("device, a sector", (!rest.is_empty()).then(|| format!("{busy}: {}", list(&rest)))),
             ("", (!sums.is_empty()).then(|| list(&sums))),
@@ -79,47 +147,32 @@ impl Report {
             ),
             ("making the requests", Some(seconds(self.fixture_seconds))),
             ("making the key", self.key_seconds.map(seconds)),
+            ("preparing the key", self.prepare_seconds.map(seconds)),
             ("start to ready", self.ready_seconds.map(ready)),
-            ("start to first proof", Some(seconds(self.first_proof_seconds))),
+            ("start to first proof", self.first_proof_seconds.map(seconds)),
         ]
     }
 
-    fn memory_rows(&self) -> Vec<(&str, Option<String>)> {
-        let level = |of: fn(&Usage) -> Level| {
-            let Level { average, peak } = of(self.usage.as_ref()?);
-            Some(format!("{} average, {} peak", ByteSize(average), ByteSize(peak)))
-        };
-        let key = self.resident_bytes.zip(self.streamed_bytes).map(|(resident, streamed)| {
-            format!("{} resident, {} streamed", ByteSize(resident), ByteSize(streamed))
-        });
-        let peak_vram = self.usage.as_ref().map(|usage| usage.peak_vram_bytes);
-        let free = self.free_vram_after_first_bytes.zip(self.free_vram_after_last_bytes);
-        let free = free.map(|(first, last)| {
-            format!("{} MiB after the first sector, {} MiB after the last", first >> 20, last >> 20)
-        });
-        vec![
-            ("key", key),
-            ("host RSS", level(|usage| usage.rss_bytes)),
-            ("  anonymous + pinned", level(|usage| usage.anonymous_and_pinned_bytes)),
-            ("  mapped files", level(|usage| usage.mapped_bytes)),
-            (
-                "peak VRAM",
-                peak_vram.filter(|&peak| peak > 0).map(|peak| ByteSize(peak).to_string()),
-            ),
-            ("free VRAM", free),
-        ]
+    fn free_vram(&self) -> Option<String> {
+        let (first, last) = (self.free_vram_after_first_bytes?, self.free_vram_after_last_bytes?);
+        Some(format!("{} MiB after the first sector, {} MiB after the last", first >> 20, last >> 20))
     }
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { circuit, device, partitions, verified_proofs, .. } = self;
+        let data = if self.cc { " with no data" } else { "" };
         write!(
             f,
-            "{circuit} on {device}; partitions: {partitions}, verified proofs: {verified_proofs}"
+            "{circuit}{data} on {device}; partitions: {partitions}, verified proofs: {verified_proofs}"
         )?;
-        let rows = self.time_rows().into_iter().chain(self.memory_rows());
-        rows.filter_map(|(name, value)| Some((name, value?)))
-            .try_for_each(|(name, value)| write!(f, "\n{name:<22}{value}"))
+        write_rows(f, self.time_rows())?;
+        let limit = self.vram_limit_bytes.map(|limit| ByteSize(limit).to_string());
+        write_rows(f, [("key", self.key.describe()), ("VRAM limit", limit)])?;
+        write_rows(f, usage_rows(self.usage.as_ref()))?;
+        let accepted = Some(self.accepted_by_filecoin).filter(|&count| count > 0);
+        let accepted = accepted.map(|count| format!("accepts {count} of {count} proofs"));
+        write_rows(f, [("free VRAM", self.free_vram()), ("Filecoin's library", accepted)])
     }
 }

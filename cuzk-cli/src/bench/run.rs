@@ -5,17 +5,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cuzk::filecoin::{KeyFolder, Srs};
 use cuzk::{Progress, Synthesis, VerifyingKey};
-use tracing::Level;
 
+use super::keys::Source;
+use super::local::{Local, single_core_witness};
 use super::memory::{Sample, watch};
 use super::report::Report;
-use super::workload::Workload;
-use super::{Bench, local, remote};
-use crate::files::Output;
-use crate::terminal::{Activity, say};
+use super::workload::{Fixtures, Workload};
+use super::{Bench, Settings, remote};
+use crate::terminal::{Activity, note};
 use crate::timeline::Timeline;
 
 /// What is measured: a device here, or a daemon.
@@ -33,47 +33,96 @@ pub struct Measured {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let timeline =
-        Timeline::install(if bench.trace.is_some() { Level::DEBUG } else { Level::INFO });
     if let Some(folder) = &bench.out {
         KeyFolder::new(folder).check_not_production()?;
         std::fs::create_dir_all(folder).with_context(|| format!("cannot make {folder:?}"))?;
     }
-    let trace = bench.trace.as_deref().map(Output::new).transpose()?;
-    let workload = Workload::new(bench)?;
-    let mut report = Report {
-        circuit: workload.id.to_string(),
-        host_threads: rayon::current_num_threads(),
-        partitions: workload.first.partitions(),
-        sectors: workload.sectors,
-        batch: bench.batch.get(),
-        concurrency: bench.concurrency.map_or(bench.batch.get().saturating_mul(2) | 1, usize::from),
-        fixture_seconds: timeline.origin.elapsed().as_secs_f64(),
-        ..Report::default()
-    };
-    let measured = match &bench.daemon {
-        Some(address) => remote::run(bench, address, &workload, &timeline, &mut report)?,
-        None => local::run(bench, &workload, &timeline, &mut report)?,
-    };
-
-    say(if bench.json { serde_json::to_string(&report)? } else { report.to_string() });
-    if let Some(trace) = trace {
-        trace.write(timeline.to_trace().to_string().as_bytes())?;
-    }
-    bench.out.iter().try_for_each(|folder| workload.keep(folder, &measured))
+    let runs: Vec<_> = [&bench.settings].into_iter().chain(&bench.also).collect();
+    ensure!(
+        bench.request.is_none() || !runs.iter().any(|settings| settings.cc),
+        "--cc is for fixtures; leave it out with --request"
+    );
+    ensure!(
+        !bench.reference || bench.daemon.is_none() || bench.common.folder().is_some(),
+        "--reference needs the daemon's verifying key; name its key folder with --params"
+    );
+    bench.common.traced(|timeline| {
+        let mut runner =
+            Runner { bench, timeline, fixtures: Fixtures::default(), local: None, is_first: true };
+        bench.common.run_each(&runs, |settings, is_last| runner.run(settings, is_last))
+    })
 }
 
-/// Proves the first sector alone, then all of them. Gives the last run's proofs and start.
+/// What the runs of one command share.
+struct Runner<'a> {
+    bench: &'a Bench,
+    timeline: &'a Timeline,
+    fixtures: Fixtures,
+    local: Option<Local>,
+    is_first: bool,
+}
+
+impl Runner<'_> {
+    fn run(&mut self, settings: &Settings, is_last: bool) -> Result<Report> {
+        let (bench, timeline, began) = (self.bench, self.timeline, Instant::now());
+        let sectors = settings.sectors.unwrap_or(if bench.request.is_some() { 1 } else { 5 });
+        let workload = match &bench.request {
+            Some(path) => Workload::from_file(path, bench.id, bench.identity)?,
+            None => {
+                let id = bench.id.context("name a circuit or a --request")?;
+                self.fixtures.workload(id, settings.cc, sectors as usize, bench.identity)?
+            }
+        };
+        let mut report = Report {
+            circuit: workload.id.to_string(),
+            cc: settings.cc,
+            vram_limit_bytes: settings.setup.device.vram_limit.map(|limit| limit.as_u64()),
+            host_threads: rayon::current_num_threads(),
+            partitions: workload.first.partitions(),
+            sectors: sectors as usize,
+            fixture_seconds: began.elapsed().as_secs_f64(),
+            ..Report::default()
+        };
+        let is_first = std::mem::take(&mut self.is_first);
+        let measured = if let Some(address) = &bench.daemon {
+            remote::run(bench, address, &workload, timeline, &mut report)?
+        } else {
+            let source = || Local::new(Source::new(workload.id, bench.common.folder()));
+            let local = self.local.get_or_insert_with(source);
+            let measured = local.run(settings, is_last, &workload, timeline, &mut report)?;
+            if is_first && !bench.no_single_core {
+                report.single_core_witness_seconds = Some(single_core_witness(&workload.first)?);
+            }
+            measured
+        };
+        // A later run does not start from nothing.
+        report.first_proof_seconds.take_if(|_| !is_first);
+        if bench.reference {
+            report.accepted_by_filecoin = workload.judge(&measured)?;
+        }
+        if let Some(folder) = bench.out.as_ref().filter(|_| is_last) {
+            // The figures matter more than the files, so they are not lost with them.
+            workload.keep(folder, &measured).inspect_err(|_| note(&report))?;
+        }
+        Ok(report)
+    }
+}
+
+/// Proves the first sector alone, then all of them. Gives the last proofs, and when they began.
 pub fn measure(
     subject: &Subject,
+    settings: &Settings,
     began: Instant,
     report: &mut Report,
 ) -> Result<(Vec<Vec<u8>>, Instant)> {
     let (measured, usage) = watch(subject.sample, || {
+        if settings.no_alone {
+            return sustain(subject, report);
+        }
         let (activity, since) = (Activity::new("Proving one sector alone"), Instant::now());
         let proof = (subject.prove)(0, activity.progress())?;
-        report.alone_seconds = since.elapsed().as_secs_f64();
-        report.first_proof_seconds = began.elapsed().as_secs_f64();
+        report.alone_seconds = Some(since.elapsed().as_secs_f64());
+        report.first_proof_seconds = Some(began.elapsed().as_secs_f64());
         report.free_vram_after_first_bytes = (subject.free_vram)();
         report.verified_proofs = 1;
         drop(activity);
@@ -101,7 +150,7 @@ fn sustain(subject: &Subject, report: &mut Report) -> Result<(Vec<Vec<u8>>, Inst
 }
 
 /// `work(i)` for each `i` below `count`, on so many threads, until one fails.
-fn in_order<T: Send>(
+pub fn in_order<T: Send>(
     count: usize,
     threads: usize,
     work: impl Fn(usize) -> Result<T> + Sync,

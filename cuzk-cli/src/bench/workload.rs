@@ -1,49 +1,67 @@
 //! What a benchmark proves.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cuzk::filecoin::{CircuitId, KeyFolder, Request, fixture};
+use cuzk::filecoin::{CircuitId, KeyFolder, Request, cc_fixture, fixture};
 use rayon::prelude::*;
 
-use super::Bench;
 use super::run::Measured;
 use crate::args::Identity;
 use crate::files::{self, Output};
 use crate::params::MINER;
 use crate::terminal::Activity;
+use crate::verify::ask_filecoin;
+
+type File = Arc<Vec<u8>>;
 
 /// The requests to prove, as bytes: parsing them is part of what is timed.
 pub struct Workload {
     pub id: CircuitId,
     /// One for each sector, or one for all.
-    files: Vec<Vec<u8>>,
-    pub sectors: usize,
+    files: Vec<File>,
     pub identity: Identity,
     pub first: Request,
 }
 
+/// The fixtures that have been made, for the next run to use again.
+#[derive(Default)]
+pub struct Fixtures(BTreeMap<(CircuitId, bool), Vec<File>>);
+
+impl Fixtures {
+    /// `count` distinct sectors, with no data if `cc`. Every call must give the same `identity`.
+    pub fn workload(
+        &mut self,
+        id: CircuitId,
+        cc: bool,
+        count: usize,
+        identity: Identity,
+    ) -> Result<Workload> {
+        let _activity = Activity::new(format!("Making {count} {id} requests"));
+        let (miner, first) = (identity.miner.unwrap_or(MINER), identity.sector.unwrap_or(1));
+        let (made, make) = (self.0.entry((id, cc)).or_default(), if cc { cc_fixture } else { fixture });
+        let make = |index: usize| make(id, miner, first.wrapping_add(index as u64)).map(Arc::new);
+        let more: Vec<_> = (made.len()..count).into_par_iter().map(make).collect::<Result<_, _>>()?;
+        made.extend(more);
+        let identity = Identity { miner: Some(miner), sector: None };
+        Workload::new(made[..count].to_vec(), identity, Path::new("fixture"))
+    }
+}
+
 impl Workload {
-    pub fn new(bench: &Bench) -> Result<Self> {
-        let mut identity = bench.identity;
-        let sectors = bench.sectors.unwrap_or(if bench.request.is_some() { 1 } else { 5 });
-        let files = match (&bench.request, bench.id) {
-            (Some(path), _) => vec![files::read_request(path)?],
-            (None, id) => {
-                let id = id.context("name a circuit or a --request")?;
-                let _activity = Activity::new(format!("Making {sectors} {id} requests"));
-                let miner = *identity.miner.get_or_insert(MINER);
-                let first = identity.sector.take().unwrap_or(1);
-                let make = |index: u32| fixture(id, miner, first.wrapping_add(index.into()));
-                (0..sectors).into_par_iter().map(make).collect::<Result<_, _>>()?
-            }
-        };
-        let first =
-            identity.parse(&files[0], bench.request.as_deref().unwrap_or("fixture".as_ref()))?;
-        let id = first.circuit();
-        let named = bench.id.unwrap_or(id);
+    /// One request for every sector. It must be for the circuit `named`, if any is.
+    pub fn from_file(path: &Path, named: Option<CircuitId>, identity: Identity) -> Result<Self> {
+        let workload = Self::new(vec![Arc::new(files::read_request(path)?)], identity, path)?;
+        let (id, named) = (workload.id, named.unwrap_or(workload.id));
         ensure!(named == id, "the request is for {id}, not {named}; name that circuit, or none");
-        Ok(Self { id, files, sectors: sectors as usize, identity, first })
+        Ok(workload)
+    }
+
+    fn new(files: Vec<File>, identity: Identity, origin: &Path) -> Result<Self> {
+        let first = identity.parse(&files[0], origin)?;
+        Ok(Self { id: first.circuit(), files, identity, first })
     }
 
     pub fn file(&self, sector: usize) -> &[u8] {
@@ -54,19 +72,38 @@ impl Workload {
         self.identity.parse(self.file(sector), Path::new("request"))
     }
 
+    /// Has Filecoin's library verify each proof, and says how many that was.
+    pub fn judge(&self, measured: &Measured) -> Result<usize> {
+        let (id, proofs) = (self.id, &measured.proofs);
+        let _activity = Activity::new(format!("Asking Filecoin's library about the {id} proofs"));
+        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let folder = KeyFolder::new(scratch.path());
+        self.keep_keys(&folder, measured)?;
+        proofs.par_iter().enumerate().try_for_each(|(sector, proof)| {
+            let is_valid = ask_filecoin(self.file(sector), proof, self.identity, &folder)?;
+            ensure!(is_valid, "Filecoin's library rejects {id} proof {}", sector + 1);
+            Ok(())
+        })?;
+        Ok(proofs.len())
+    }
+
     /// Leaves `folder` as a key folder that `cuzk verify` takes, with the requests and proofs in it.
     pub fn keep(&self, folder: &Path, measured: &Measured) -> Result<()> {
-        let (proofs, key) = (&measured.proofs, measured.verifying_key.as_deref());
-        measured.srs.iter().try_for_each(|srs| KeyFolder::new(folder).add_srs(srs))?;
-        let path = KeyFolder::new(folder).vk_path(self.id);
-        let kept = cuzk::read_verifying_key(&path).ok();
-        if let Some(key) = key.filter(|&key| Some(key) != kept.as_ref()) {
-            cuzk::write_verifying_key(key, path)?;
-        }
-        for (sector, proof) in proofs.iter().enumerate() {
+        self.keep_keys(&KeyFolder::new(folder), measured)?;
+        for (sector, proof) in measured.proofs.iter().enumerate() {
             let stem = folder.join(format!("{}-{}", self.id, sector + 1));
             Output::new(&stem.with_extension("json"))?.write(self.file(sector))?;
             Output::new(&stem.with_extension("proof"))?.write(proof)?;
+        }
+        Ok(())
+    }
+
+    fn keep_keys(&self, folder: &KeyFolder, measured: &Measured) -> Result<()> {
+        measured.srs.iter().try_for_each(|srs| folder.add_srs(srs))?;
+        let (path, key) = (folder.vk_path(self.id), measured.verifying_key.as_deref());
+        let kept = cuzk::read_verifying_key(&path).ok();
+        if let Some(key) = key.filter(|&key| Some(key) != kept.as_ref()) {
+            cuzk::write_verifying_key(key, path)?;
         }
         Ok(())
     }

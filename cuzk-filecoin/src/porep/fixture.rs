@@ -20,14 +20,16 @@ use crate::{CircuitId, file};
 /// The labels of some nodes, layer by layer.
 type Labels = BTreeMap<u64, Vec<Scalar>>;
 
+/// `data` is the value of each stripe of the unsealed sector.
 pub(crate) fn fixture(
     id: CircuitId,
     miner: u64,
     sector: u64,
+    data: Vec<Scalar>,
     rng: &mut ChaCha8Rng,
 ) -> Checked<Vec<u8>> {
     let layers = setup(id).num_layers;
-    let data = StripedTree::new(id.data_tree(), StripedTree::random_stripes(id.data_tree(), rng));
+    let data = StripedTree::new(id.data_tree(), data);
     let (proof, comm_d) = (id.seal_proof(), data.root().to_bytes_le());
     let (ticket, seed) = rng.r#gen();
     // The challenges do not depend on comm_r, which is not known yet.
