@@ -25,6 +25,7 @@ fn main() {
 fn compile_all() -> Result<()> {
     let (out, shared) = (PathBuf::from(env::var("OUT_DIR")?), env::var("DEP_CUZK_KERNELS_DIR")?);
     let architectures = architectures()?;
+    println!("cargo::rustc-env=CUZK_TOOLKIT_MAJOR={}", toolkit_major()?);
     let (out, shared, architectures) = (&out, &shared, &architectures);
     thread::scope(|scope| {
         let units = ["scalar", "g1", "g2"]
@@ -33,6 +34,14 @@ fn compile_all() -> Result<()> {
             .into_iter()
             .try_for_each(|unit| unit.join().map_err(|_| "a compiler thread panicked")?)
     })
+}
+
+/// 13, where nvcc says "Cuda compilation tools, release 13.0, V13.0.88". It is only for
+/// advice in an error, so it is zero if nvcc words it otherwise.
+fn toolkit_major() -> Result<u32> {
+    let version = nvcc(|command| command.arg("--version"))?;
+    let major = version.split_once("release ").and_then(|(_, rest)| rest.split('.').next());
+    Ok(major.and_then(|major| major.parse().ok()).unwrap_or(0))
 }
 
 /// Those named in `CUZK_CUDA_ARCHS`, or all of ours that this nvcc knows, in ascending order.

@@ -7,22 +7,13 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use cust::context::{Context, CurrentContext};
-use cust::error::CudaError;
 use cust::stream::{Stream, StreamFlags};
 use cust::sys;
 use cuzk_core::{Error, Result};
 use cuzk_gpu::driver::Queue;
 
-pub(crate) fn failed(action: &'static str) -> impl Fn(CudaError) -> Error {
-    move |cause| Error::Device(format!("CUDA reported {cause:?} while {action}"))
-}
-
-pub(crate) fn checked(status: sys::CUresult, action: &'static str) -> Result<()> {
-    match status {
-        sys::CUresult::CUDA_SUCCESS => Ok(()),
-        cause => Err(Error::Device(format!("CUDA reported {cause:?} while {action}"))),
-    }
-}
+use crate::failure::{checked, failed, last_failure};
+use crate::library::Code;
 
 pub(crate) struct Streams {
     streams: Vec<Stream>,
@@ -75,12 +66,8 @@ impl Buffer {
         let mut address = 0;
         // SAFETY: the pointer is to a live address.
         match unsafe { sys::cuMemAlloc_v2(&mut address, bytes) } {
-            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                let free = cust::memory::mem_get_info().map_or(0, |(free, _)| free as u64);
-                Err(Error::OutOfDeviceMemory { needed: bytes as u64, free })
-            }
-            status => checked(status, "allocating memory")
-                .map(|()| Self { address, streams: streams.clone() }),
+            sys::CUresult::CUDA_SUCCESS => Ok(Self { address, streams: streams.clone() }),
+            _ => Err(last_failure("allocating memory", bytes as u64)),
         }
     }
 }
@@ -108,7 +95,15 @@ impl Pinned {
         streams.enter()?;
         let mut start = std::ptr::null_mut();
         // SAFETY: the pointer is to a live pointer.
-        checked(unsafe { sys::cuMemHostAlloc(&mut start, len, 0) }, "pinning host memory")?;
+        if unsafe { sys::cuMemHostAlloc(&mut start, len, 0) } != sys::CUresult::CUDA_SUCCESS {
+            return Err(match Code::last_failure() {
+                // It is the host that is short, or that will lock no more pages.
+                Code::OUT_OF_MEMORY | Code::OPERATING_SYSTEM => {
+                    Error::OutOfDeviceMemory { needed: len as u64, free: 0 }
+                }
+                _ => last_failure("pinning host memory", len as u64),
+            });
+        }
         // SAFETY: `len` bytes were just allocated there.
         unsafe { start.cast::<u8>().write_bytes(0, len) };
         Ok(Self { start, len, streams: streams.clone() })

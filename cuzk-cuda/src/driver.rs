@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use cust::CudaApiVersion;
 use cust::context::Context;
 use cust::device::{Device as CudaDevice, DeviceAttribute};
-use cust::error::CudaError;
 use cust::function::FunctionAttribute;
 use cust::memory::mem_get_info;
 use cust::module::Module;
@@ -14,16 +14,15 @@ use cuzk_core::{Device, Result};
 use cuzk_gpu::Options;
 use cuzk_gpu::driver::{Arg, Driver, Kernel, Properties, Queue, Span, Unit};
 
-use crate::context::{Buffer, Event, Pinned, Streams, checked, failed};
-use crate::unavailable;
+use crate::context::{Buffer, Event, Pinned, Streams};
+use crate::failure::{CONTEXT_BYTES, checked, failed, refused};
 
 // As in dialect.cuh.
 const GROUP_SIZE: usize = 256;
 const CURVE_GROUP_SIZE: usize = 128;
 
-/// The driver does not say how much of the used memory is this context's. On an idle card
-/// it is all of it; on a shared one, a context is taken to be no larger than this.
-const MAX_CONTEXT_BYTES: u64 = 1 << 30;
+/// The oldest architecture that the kernels are compiled for by default.
+const TURING: i32 = 75;
 
 /// Bytes for each cycle of a multiprocessor. An H100 has 12.8 and gains from adding in pairs;
 /// by their data sheets an A100 has over 10, and consumer cards under 7.
@@ -49,27 +48,14 @@ impl CudaDriver {
         let asking = failed("describing the card");
         let card = CudaDevice::get_device(device.index as u32).map_err(&asking)?;
         let attribute = |name| card.get_attribute(name).map_err(&asking);
-        let context = Context::new(card).map_err(|cause| {
-            unavailable(format!("{device} cannot be opened ({cause:?}); see whether nvidia-smi shows it full or exclusive"))
-        })?;
+        let context = Context::new(card).map_err(refused(|code| {
+            format!("{device} cannot be opened ({code}); see whether nvidia-smi shows it exclusive")
+        }))?;
         let streams = Arc::new(Streams::new(context, options.urgent)?);
 
         let architecture = 10 * attribute(DeviceAttribute::ComputeCapabilityMajor)?
             + attribute(DeviceAttribute::ComputeCapabilityMinor)?;
-        let load = |unit: Unit| -> Result<Module, CudaError> {
-            let module = Module::from_fatbin(fatbin(unit), &[])?;
-            // The driver may put off loading a kernel until it is first asked about.
-            for kernel in unit.kernels() {
-                module.get_function(kernel.name)?.get_attribute(FunctionAttribute::NumRegisters)?;
-            }
-            Ok(module)
-        };
-        let modules = Unit::ALL.into_iter().map(load).collect::<Result<_, _>>().map_err(|cause| {
-            unavailable(format!(
-                "this build's kernels do not load on {device}, architecture sm_{architecture} ({cause:?}); \
-                 update the driver, or rebuild with CUZK_CUDA_ARCHS={architecture} and an nvcc that the driver supports"
-            ))
-        })?;
+        let modules = load_kernels(&device, architecture)?;
 
         let (free, total) = mem_get_info().map_err(&asking)?;
         let compute_units = attribute(DeviceAttribute::MultiprocessorCount)? as usize;
@@ -81,7 +67,9 @@ impl CudaDriver {
         let properties = Properties {
             total_memory: total as u64,
             max_allocation: total as u64,
-            overhead: ((total - free) as u64).min(MAX_CONTEXT_BYTES),
+            // The driver does not say how much of the used memory is this context's. On an
+            // idle card it is all of it.
+            overhead: (total.saturating_sub(free) as u64).min(CONTEXT_BYTES),
             compute_units,
             fast_memory: bandwidth >= FAST_MEMORY * cycles,
             group_size: GROUP_SIZE,
@@ -89,6 +77,47 @@ impl CudaDriver {
             device,
         };
         Ok(Self { modules, properties, streams })
+    }
+}
+
+/// A module for each unit, in the current context.
+fn load_kernels(device: &Device, architecture: i32) -> Result<Vec<Module>> {
+    let refused = refused(|code| {
+        let remedy = remedy(architecture);
+        format!(
+            "this build's kernels do not load on {device}, sm_{architecture} ({code}); {remedy}"
+        )
+    });
+    let load = |unit: Unit| {
+        let module = Module::from_fatbin(fatbin(unit), &[]).map_err(&refused)?;
+        // The driver may put off loading a kernel until it is first asked about.
+        for kernel in unit.kernels() {
+            let function = module.get_function(kernel.name).map_err(&refused)?;
+            function.get_attribute(FunctionAttribute::NumRegisters).map_err(&refused)?;
+        }
+        Ok(module)
+    };
+    Unit::ALL.into_iter().map(load).collect()
+}
+
+/// What to do about kernels that do not load.
+fn remedy(architecture: i32) -> String {
+    let toolkit: i32 = env!("CUZK_TOOLKIT_MAJOR").parse().unwrap_or(0);
+    // From the table of minor version compatibility in NVIDIA's "CUDA Compatibility".
+    let least_driver = match toolkit {
+        11 => "driver 450 or later",
+        12 => "driver 525 or later",
+        13 => "driver 580 or later",
+        _ => "a later driver",
+    };
+    match CudaApiVersion::get() {
+        _ if architecture < TURING => "the card is older than Turing, so use OpenCL".to_owned(),
+        Ok(driver) if driver.major() < toolkit => format!(
+            "the driver is for CUDA {}.{}, and a build with CUDA {toolkit} needs {least_driver}",
+            driver.major(),
+            driver.minor()
+        ),
+        _ => format!("update the driver, or rebuild with CUZK_CUDA_ARCHS={architecture}"),
     }
 }
 
@@ -105,6 +134,7 @@ impl Driver for CudaDriver {
         &self.properties
     }
 
+    /// The driver's count at this moment, which includes what other programs hold.
     fn free_memory(&self) -> Option<u64> {
         self.streams.enter().ok()?;
         mem_get_info().ok().map(|(free, _)| free as u64)

@@ -1,5 +1,7 @@
 //! Opens and tests the devices that the configuration names, and builds the thread pools.
 
+mod choice;
+
 use std::io;
 use std::sync::Arc;
 
@@ -10,6 +12,7 @@ use futures::executor::block_on;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::{error, info};
 
+pub use self::choice::open_each;
 use crate::config::{DeviceName, Gpus};
 use crate::{Error, Result, selftest};
 
@@ -22,17 +25,23 @@ pub struct Devices {
 /// With `urgent`, the first good device gets a second prover, whose host work runs in that pool.
 pub fn open(config: &Gpus, urgent: Option<&Arc<ThreadPool>>) -> Result<Devices> {
     let host_pool = || pool("cuzk-host", config.gpu_threads, &config.cores);
-    let mut devices = Devices { workers: Vec::new(), rejected: Vec::new() };
-    for device in choose(config)? {
-        let mut options = options(config, &device)?;
-        options.pool = Some(host_pool()?);
-        let mut wanted = vec![(Role::Regular, options.clone())];
-        if let Some(pool) = urgent.filter(|_| devices.workers.is_empty()) {
+    // A setting that is wrong is no fault of a device.
+    drop(host_pool()?);
+    let mut urgent = urgent;
+    let workers_on = |device: &Device| {
+        let mut options = options(config, device)?;
+        options.pool = Some(host_pool().map_err(|why| cuzk::Error::Device(why.to_string()))?);
+        let mut workers = vec![Worker::new(tested(options.clone())?, Role::Regular)];
+        if let Some(pool) = urgent {
             (options.urgent, options.memory_limit, options.pool) = (true, None, Some(pool.clone()));
-            wanted.push((Role::Urgent, options));
+            workers.push(Worker::new(tested(options)?, Role::Urgent));
+            urgent = None;
         }
-        let worker = |(role, options)| Ok(Worker::new(tested(options)?, role));
-        match wanted.into_iter().map(worker).collect::<cuzk::Result<Vec<_>>>() {
+        Ok(workers)
+    };
+    let mut devices = Devices { workers: Vec::new(), rejected: Vec::new() };
+    for (device, outcome) in open_each(config, workers_on)? {
+        match outcome {
             Ok(workers) => {
                 info!("device {} passed its self-test: {device}", device.index);
                 devices.workers.extend(workers);
@@ -66,30 +75,6 @@ pub fn options(config: &Gpus, device: &Device) -> cuzk::Result<Options> {
 pub fn tested(options: Options) -> cuzk::Result<Arc<dyn Prover>> {
     let prover = cuzk::open(options)?.value;
     block_on(selftest::run(&*prover)).map(|()| prover)
-}
-
-pub fn choose(config: &Gpus) -> Result<Vec<Device>> {
-    let found = cuzk::devices(config.backend.0)?;
-    found.passed_over.iter().for_each(|why| info!("{why}"));
-    let mut devices = found.value;
-    if devices.iter().any(|device| device.backend == "cpu") {
-        return match config.backend.0 {
-            BackendChoice::Cpu => Ok(devices),
-            _ => Err(Error::Setting(
-                "there is no usable GPU; install its driver, or ask for `--backend cpu`".to_owned(),
-            )),
-        };
-    }
-    let names = || config.devices.iter().map(|name| name.0);
-    if let Some(name) = names().find(|name| !devices.iter().any(|device| name.matches(device))) {
-        let known: Vec<_> = devices.iter().map(describe).collect();
-        let known = known.join(", ");
-        return Err(Error::Setting(format!(
-            "gpus.devices names {name}, but there is only {known}"
-        )));
-    }
-    devices.retain(|device| config.devices.is_empty() || names().any(|name| name.matches(device)));
-    Ok(devices)
 }
 
 /// A device's UUID, as `nvidia-smi -L` writes it and `gpus.devices` takes it.

@@ -46,12 +46,12 @@ pub fn examine(config: &Config, mut report: impl FnMut(Finding)) {
             .inspect(|warning| report(Finding::Doubtful(format!("{id}: {warning}"))));
     }
 
-    let devices = devices::choose(&config.gpus);
-    for device in
-        devices.inspect_err(|error| report(Finding::Fault(error.to_string()))).unwrap_or_default()
-    {
+    let open = |device: &_| devices::options(&config.gpus, device).and_then(devices::tested);
+    let tried = devices::open_each(&config.gpus, open);
+    let tried = tried.inspect_err(|error| report(Finding::Fault(error.to_string())));
+    for (device, outcome) in tried.unwrap_or_default() {
         let name = format!("device {}", devices::describe(&device));
-        let prover = match devices::options(&config.gpus, &device).and_then(devices::tested) {
+        let prover = match outcome {
             Ok(prover) => prover,
             Err(error) => {
                 report(Finding::Fault(format!("{name}: {error}; check the card and its driver")));

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use cuzk_core::{Device, Result};
+use cuzk_core::{Device, Error, Result};
 use cuzk_gpu::Options;
 use cuzk_gpu::driver::{ALIGNMENT, Arg, Driver, Kernel, Properties, Queue, Span, Unit};
-use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::Device as ClDevice;
+use opencl3::error_codes::ClError;
 use opencl3::event::Event;
 use opencl3::kernel::Kernel as ClKernel;
 use opencl3::memory::{
@@ -17,14 +17,12 @@ use opencl3::memory::{
 };
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
 
-use crate::ledger::{self, Claim};
+use crate::failure::{self, TrialQueue, completed, lacks_memory, refuses_allocation};
+use crate::ledger::{self, Claim, GPU_RESERVE};
 use crate::program::Compiler;
 use crate::queue::TrackedQueue;
-use crate::{failed, is_gpu, lock, unavailable};
+use crate::{is_gpu, lock, unavailable};
 
-/// OpenCL cannot say what is free, so this much of a card is left for each context, and as much
-/// again for its display.
-const GPU_RESERVE: u64 = 512 << 20;
 /// Enough to keep any card's memory busy.
 const ZEROING_THREADS: usize = 1 << 18;
 
@@ -34,19 +32,20 @@ pub struct OpenClDriver {
     kernels: Mutex<HashMap<Kernel, ClKernel>>,
     zero_words: Mutex<ClKernel>,
     queues: Arc<[TrackedQueue]>,
-    /// For a new buffer's first use, which then waits for no other work.
-    allocating: CommandQueue,
+    trials: TrialQueue,
     properties: Properties,
     context: Context,
     handle: ClDevice,
     /// [`GPU_RESERVE`], or nothing on a device that is no GPU.
     reserve: u64,
+    /// Whether it has `cl_amd_device_attribute_query`.
+    tells_free_memory: bool,
     _context_claim: Claim,
 }
 
 impl OpenClDriver {
     pub(crate) fn open(handle: ClDevice, device: Device, options: &Options) -> Result<Self> {
-        let opening = failed("opening the device");
+        let opening = failure::opening("opening the device");
         let alignment = handle.mem_base_addr_align().map_err(&opening)? as usize / 8;
         if !handle.endian_little().map_err(&opening)? || alignment > ALIGNMENT {
             return Err(unavailable(format!(
@@ -56,7 +55,7 @@ impl OpenClDriver {
         let context = Context::from_device(&handle).map_err(&opening)?;
         let queue = |_| TrackedQueue::new(&context).map_err(&opening);
         let queues = Queue::ALL.iter().map(queue).collect::<Result<_>>()?;
-        let allocating = CommandQueue::create_default(&context, 0).map_err(&opening)?;
+        let trials = TrialQueue::new(&context).map_err(&opening)?;
         let compiler = Compiler { context: &context, device: handle, options };
         let scalar = compiler.build(&[Unit::Scalar], 256)?;
         let curve = compiler.build(&[Unit::G1, Unit::G2], 128)?;
@@ -72,17 +71,19 @@ impl OpenClDriver {
             curve_group_size: curve.group_size,
             device,
         };
+        let extensions = handle.extensions().map_err(&opening)?;
         let kernels = Mutex::new(scalar.kernels.into_iter().chain(curve.kernels).collect());
         let zero_words = Mutex::new(compiler.zero_words()?);
         Ok(Self {
             kernels,
             zero_words,
             queues,
-            allocating,
+            trials,
             properties,
             context,
             handle,
             reserve,
+            tells_free_memory: extensions.contains("cl_amd_device_attribute_query"),
             _context_claim: Claim::new(&handle, reserve),
         })
     }
@@ -106,10 +107,34 @@ impl OpenClDriver {
         })
     }
 
-    fn buffer(&self, flags: u64, bytes: usize) -> Result<Buffer<u8>> {
+    fn buffer(&self, flags: u64, bytes: usize) -> opencl3::Result<Buffer<u8>> {
         // SAFETY: no host pointer is given.
         unsafe { Buffer::create(&self.context, CL_MEM_READ_WRITE | flags, bytes, ptr::null_mut()) }
-            .map_err(failed("allocating memory"))
+    }
+
+    /// For the result of a command. Drivers allocate behind many, without saying how much.
+    fn failed(&self, action: &'static str) -> impl Fn(ClError) -> Error {
+        move |cause| {
+            if self.trials.is_lost(&self.context) {
+                Error::DeviceLost(failure::describe(&cause, action))
+            } else if lacks_memory(&cause) {
+                Error::OutOfDeviceMemory { needed: GPU_RESERVE, free: 0 }
+            } else {
+                Error::Device(failure::describe(&cause, action))
+            }
+        }
+    }
+
+    /// For the result of allocating `bytes`.
+    fn not_allocated(&self, action: &'static str, bytes: usize) -> impl Fn(ClError) -> Error {
+        move |cause| match (refuses_allocation(&cause), self.failed(action)(cause)) {
+            (false, error) | (_, error @ Error::DeviceLost(_)) => error,
+            (true, _) => {
+                // A figure that says there was room has not counted other programs.
+                let free = self.free_memory().filter(|&free| free < bytes as u64).unwrap_or(0);
+                Error::OutOfDeviceMemory { needed: bytes as u64, free }
+            }
+        }
     }
 }
 
@@ -177,29 +202,33 @@ impl Driver for OpenClDriver {
         &self.properties
     }
 
+    /// What this process has left and, on AMD's driver, no more than the driver counts as free.
     fn free_memory(&self) -> Option<u64> {
-        Some(self.properties.total_memory.saturating_sub(self.reserve + ledger::held(&self.handle)))
+        let held = self.reserve + ledger::held(&self.handle);
+        let left = self.properties.total_memory.saturating_sub(held);
+        let counted_kib = self.tells_free_memory.then(|| self.handle.global_free_memory_amd());
+        Some(counted_kib.and_then(Result::ok).map_or(left, |kib| left.min(kib as u64 * 1024)))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Allocation> {
+        let allocating = self.not_allocated("allocating memory", bytes);
+        let mut memory = self.buffer(0, bytes).map_err(&allocating)?;
         // Drivers place a buffer at its first use. Using it now makes a full card fail here,
         // and not in a proof, and leaves no first use for two queues to race over.
-        let mut memory = self.buffer(0, bytes)?;
-        // SAFETY: the pattern is copied before the call returns, and the driver checks the range.
-        let used = unsafe { self.allocating.enqueue_fill_buffer(&mut memory, &[0; 4], 0, 4, &[]) };
-        used.and_then(|_| self.allocating.finish()).map_err(failed("allocating memory"))?;
+        self.trials.touch(&self.context, &mut memory).map_err(allocating)?;
         let claim = Claim::new(&self.handle, bytes as u64);
         Ok(Allocation { memory, queues: self.queues.clone(), _claim: claim })
     }
 
     fn staging(&self, len: usize) -> Result<Mapped> {
-        let buffer = self.buffer(CL_MEM_ALLOC_HOST_PTR, len)?;
+        let pinning = self.not_allocated("pinning host memory", len);
+        let buffer = self.buffer(CL_MEM_ALLOC_HOST_PTR, len).map_err(&pinning)?;
         let (access, mut start) = (CL_MAP_READ | CL_MAP_WRITE, ptr::null_mut());
         // SAFETY: the range is the whole buffer.
-        let mapping = self.queue(Queue::Copy).push(|queue| unsafe {
+        let mapping = self.trials.run(&self.context, |queue| unsafe {
             queue.enqueue_map_buffer(&buffer, CL_BLOCKING, access, 0, len, &mut start, &[])
         });
-        mapping.map_err(failed("pinning host memory"))?;
+        mapping.map_err(pinning)?;
         // SAFETY: the call blocked until these bytes were mapped.
         unsafe { start.cast::<u8>().write_bytes(0, len) };
         Ok(Mapped { start, len, buffer, queues: self.queues.clone() })
@@ -211,7 +240,7 @@ impl Driver for OpenClDriver {
             // SAFETY: the caller keeps `from` alive.
             unsafe { queue.enqueue_write_buffer(&mut view, CL_NON_BLOCKING, skipped, from, &[]) }
         });
-        copying.map_err(failed("copying to the device"))
+        copying.map_err(self.failed("copying to the device"))
     }
 
     unsafe fn read(&self, queue: Queue, from: Span<'_, Self>, to: &mut [u8]) -> Result<()> {
@@ -220,11 +249,11 @@ impl Driver for OpenClDriver {
             // SAFETY: the caller keeps `to` alive.
             unsafe { queue.enqueue_read_buffer(&view, CL_NON_BLOCKING, skipped, to, &[]) }
         });
-        copying.map_err(failed("copying from the device"))
+        copying.map_err(self.failed("copying from the device"))
     }
 
     fn zero(&self, queue: Queue, span: Span<'_, Self>) -> Result<()> {
-        let (kernel, zeroing) = (lock(&self.zero_words), failed("zeroing memory"));
+        let (kernel, zeroing) = (lock(&self.zero_words), self.failed("zeroing memory"));
         let (view, skipped) = view(&span).map_err(&zeroing)?;
         let group_size = self.properties.group_size;
         let threads = (span.len / 4).min(ZEROING_THREADS).next_multiple_of(group_size);
@@ -246,7 +275,7 @@ impl Driver for OpenClDriver {
         args: &[Arg<'_, Self>],
     ) -> Result<()> {
         let kernels = lock(&self.kernels);
-        let (handle, launching) = (&kernels[&kernel], failed(kernel.name));
+        let (handle, launching) = (&kernels[&kernel], self.failed(kernel.name));
         // OpenCL has no pointers into buffers, so each span becomes a sub-buffer until it is enqueued.
         let mut views = Vec::new();
         for (index, arg) in (0..).zip(args) {
@@ -273,17 +302,21 @@ impl Driver for OpenClDriver {
     }
 
     fn record(&self, queue: Queue) -> Result<Arc<Event>> {
-        self.queue(queue).end().map_err(failed("starting its queued work"))
+        self.queue(queue).end().map_err(self.failed("starting its queued work"))
     }
 
     fn enqueue_wait(&self, queue: Queue, event: &Arc<Event>) -> Result<()> {
         self.queue(queue)
             // SAFETY: the event is live, and of this context.
             .push(|queue| unsafe { queue.enqueue_barrier_with_wait_list(&[event.get()]) })
-            .map_err(failed("ordering its queues"))
+            .map_err(self.failed("ordering its queues"))
     }
 
     fn wait(&self, event: &Arc<Event>) -> Result<()> {
-        event.wait().map_err(failed("running its queued work"))
+        let outcome = completed(event).map_err(self.failed("running its queued work"));
+        if outcome.as_ref().is_err_and(|error| !matches!(error, Error::DeviceLost(_))) {
+            self.queues.iter().for_each(|queue| queue.start_afresh(&self.context));
+        }
+        outcome
     }
 }

@@ -1,5 +1,5 @@
-//! What this process holds of each device. OpenCL cannot say what is free, and the daemon
-//! opens one card twice, so each backend has to learn here what the other has taken.
+//! What this process holds of each device. Most drivers cannot say what is free, and the
+//! daemon opens one card twice, so each backend has to learn here what the other has taken.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -7,6 +7,9 @@ use std::sync::Mutex;
 use opencl3::device::Device;
 
 use crate::lock;
+
+/// This much of a card is left for each context, and as much again for its display.
+pub(crate) const GPU_RESERVE: u64 = 512 << 20;
 
 /// Bytes, by the device's handle.
 static HELD: Mutex<BTreeMap<usize, u64>> = Mutex::new(BTreeMap::new());

@@ -5,6 +5,7 @@
 
 mod cache;
 mod driver;
+mod failure;
 mod ledger;
 mod program;
 mod queue;
@@ -14,7 +15,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use cuzk_core::{Device, Error, Result};
 use cuzk_gpu::{Gpu, Options};
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as ClDevice};
-use opencl3::error_codes::ClError;
 use opencl3::platform::get_platforms;
 
 pub use driver::OpenClDriver;
@@ -39,7 +39,15 @@ pub fn gpus() -> Result<Vec<Device>> {
 }
 
 /// Opens the device at `index` in [`devices`], and builds every kernel.
+///
+/// A card that other programs have filled gives `Error::OutOfDeviceMemory`.
 pub fn open(index: usize, options: &Options) -> Result<OpenCl> {
+    Gpu::new(open_driver(index, options)?, options)
+}
+
+/// The driver alone, for tests that wrap it.
+#[doc(hidden)]
+pub fn open_driver(index: usize, options: &Options) -> Result<OpenClDriver> {
     let handles = handles()?;
     let missing = || {
         unavailable(format!(
@@ -48,7 +56,7 @@ pub fn open(index: usize, options: &Options) -> Result<OpenCl> {
         ))
     };
     let handle = handles.get(index).ok_or_else(missing)?;
-    Gpu::new(OpenClDriver::open(*handle, describe(index, handle)?, options)?, options)
+    OpenClDriver::open(*handle, describe(index, handle)?, options)
 }
 
 fn handles() -> Result<Vec<ClDevice>> {
@@ -74,18 +82,15 @@ fn is_gpu(handle: &ClDevice) -> bool {
 }
 
 fn describe(index: usize, handle: &ClDevice) -> Result<Device> {
-    let mut device =
-        Device::new("opencl", handle.name().map_err(failed("describing the device"))?, index);
+    let name = handle.name().map_err(failure::opening("describing the device"))?;
+    let mut device = Device::new("opencl", name, index);
+    device.integrated = is_gpu(handle) && handle.host_unified_memory().unwrap_or(false);
     device.uuid = handle.uuid_khr().ok();
     Ok(device)
 }
 
 fn unavailable(cause: String) -> Error {
     Error::Unavailable { backend: "opencl", cause }
-}
-
-fn failed(action: &'static str) -> impl Fn(ClError) -> Error {
-    move |cause| Error::Device(format!("OpenCL reported {cause} while {action}"))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

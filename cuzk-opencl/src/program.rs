@@ -11,7 +11,8 @@ use opencl3::kernel::Kernel as ClKernel;
 use opencl3::program::Program;
 
 use crate::cache::Entry;
-use crate::{failed, is_gpu, unavailable};
+use crate::failure::opening;
+use crate::{is_gpu, unavailable};
 
 const DIALECT: &str = include_str!("../kernels/dialect.cl");
 const FIELDS: &str = include_str!("../kernels/field.cl");
@@ -36,7 +37,7 @@ pub(crate) struct Compiler<'a> {
 impl Compiler<'_> {
     /// Builds `units` for the largest group, up to `wanted`, that all their kernels can run.
     pub fn build(&self, units: &[Unit], wanted: usize) -> Result<Built> {
-        let asking = failed("building kernels");
+        let asking = opening("building kernels");
         let mut group_size =
             1 << wanted.min(self.device.max_work_group_size().map_err(&asking)?).max(1).ilog2();
         loop {
@@ -60,11 +61,11 @@ impl Compiler<'_> {
 
     pub fn zero_words(&self) -> Result<ClKernel> {
         ClKernel::create(&self.compile("zeroing", ZERO, "")?, "zero_words")
-            .map_err(failed("building kernels"))
+            .map_err(opening("building kernels"))
     }
 
     fn program(&self, unit: Unit, group_size: usize) -> Result<Program> {
-        let (device, asking) = (&self.device, failed("describing the device"));
+        let (device, asking) = (&self.device, opening("describing the device"));
         // Other drivers can run NVIDIA's cards, and only its own takes PTX.
         let takes_ptx = device.vendor_id().map_err(&asking)? == NVIDIA
             && device.extensions().map_err(&asking)?.contains("cl_nv_compiler_options");
@@ -83,7 +84,7 @@ impl Compiler<'_> {
 
     /// From the cache, if it has this source for this device and driver.
     fn compile(&self, name: &str, source: &str, flags: &str) -> Result<Program> {
-        let (device, asking) = (&self.device, failed("describing the device"));
+        let (device, asking) = (&self.device, opening("describing the device"));
         let identity = [device.name(), device.version(), device.driver_version()]
             .into_iter()
             .collect::<std::result::Result<Vec<_>, _>>()

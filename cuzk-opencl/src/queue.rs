@@ -11,17 +11,26 @@ use opencl3::event::Event;
 
 use crate::lock;
 
-pub(crate) struct TrackedQueue {
-    queue: CommandQueue,
-    last: Mutex<Arc<Event>>,
+pub(crate) struct TrackedQueue(Mutex<Current>);
+
+#[derive(Clone)]
+struct Current {
+    queue: Arc<CommandQueue>,
+    last: Arc<Event>,
+}
+
+impl Current {
+    fn new(context: &Context) -> opencl3::Result<Self> {
+        let queue = CommandQueue::create_default(context, 0)?;
+        // SAFETY: there is no wait list.
+        let start = unsafe { queue.enqueue_marker_with_wait_list(&[]) }?;
+        Ok(Self { queue: Arc::new(queue), last: Arc::new(start) })
+    }
 }
 
 impl TrackedQueue {
     pub fn new(context: &Context) -> opencl3::Result<Self> {
-        let queue = CommandQueue::create_default(context, 0)?;
-        // SAFETY: there is no wait list.
-        let start = unsafe { queue.enqueue_marker_with_wait_list(&[]) }?;
-        Ok(Self { queue, last: Mutex::new(Arc::new(start)) })
+        Ok(Self(Mutex::new(Current::new(context)?)))
     }
 
     /// `command` enqueues one command, and gives its event.
@@ -29,19 +38,30 @@ impl TrackedQueue {
         &self,
         command: impl FnOnce(&CommandQueue) -> opencl3::Result<Event>,
     ) -> opencl3::Result<()> {
-        let mut last = lock(&self.last);
-        *last = Arc::new(command(&self.queue)?);
+        let mut current = lock(&self.0);
+        current.last = Arc::new(command(&current.queue)?);
         Ok(())
     }
 
     /// The end of what the queue holds now.
     pub fn end(&self) -> opencl3::Result<Arc<Event>> {
-        let last = lock(&self.last).clone();
+        let Current { queue, last } = lock(&self.0).clone();
         // Another queue may wait for an event only once its own has been flushed.
-        self.queue.flush().map(|()| last)
+        queue.flush().map(|()| last)
     }
 
     pub fn finish(&self) -> opencl3::Result<()> {
-        self.queue.finish()
+        let queue = lock(&self.0).queue.clone();
+        queue.finish()
+    }
+
+    /// Lets the queue run out, and replaces it. Whatever waits for a failed command fails too,
+    /// so without this one failure would pass from each proof to the next.
+    pub fn start_afresh(&self, context: &Context) {
+        let mut current = lock(&self.0);
+        let _ = current.queue.finish();
+        if let Ok(fresh) = Current::new(context) {
+            *current = fresh;
+        }
     }
 }

@@ -21,4 +21,4 @@ pub use cuzk_core::{
 pub use cuzk_filecoin as filecoin;
 pub use select::{BackendChoice, Chosen, Options, devices, open};
 #[doc(hidden)]
-pub use select::{WithBackend, open_with};
+pub use select::{WithBackend, gpus, open_with, preferred};

@@ -58,7 +58,8 @@ impl FromStr for BackendChoice {
 pub struct Options {
     /// The backend.
     pub backend: BackendChoice,
-    /// The [`Device::index`] of the device to use; by default, the backend's first.
+    /// The [`Device::index`] of the device to use. By default it is the backend's first that
+    /// opens, and an integrated GPU only if there is no other.
     pub device: Option<usize>,
     /// The bytes of a card's memory that the prover may use. Keys that do not fit are streamed.
     pub memory_limit: Option<u64>,
@@ -84,7 +85,8 @@ impl From<BackendChoice> for Options {
 pub struct Chosen<T> {
     /// The prover, or the devices.
     pub value: T,
-    /// Why [`BackendChoice::Auto`] passed over each backend that it prefers.
+    /// Why [`BackendChoice::Auto`] passed over each backend that it prefers. A card that other
+    /// programs have filled is here as [`Error::OutOfDeviceMemory`], and may open later.
     pub passed_over: Vec<Error>,
 }
 
@@ -113,6 +115,20 @@ pub fn devices(choice: BackendChoice) -> Result<Chosen<Vec<Device>>> {
     first_that_works(choice, |backend| list(backend, choice))
 }
 
+/// The GPUs of one backend, as [`BackendChoice::Auto`] would see them. None is opened.
+pub fn gpus(backend: BackendChoice) -> Result<Vec<Device>> {
+    list(backend, BackendChoice::Auto)
+}
+
+/// The devices to use when none is named. An integrated GPU is many times slower than a card,
+/// so it is left out where there is one.
+pub fn preferred(mut devices: Vec<Device>) -> Vec<Device> {
+    if devices.iter().any(|device| !device.integrated) {
+        devices.retain(|device| !device.integrated);
+    }
+    devices
+}
+
 /// Work that needs the backend itself, such as a benchmark of one kernel.
 pub trait WithBackend {
     /// What the work gives.
@@ -126,12 +142,7 @@ pub trait WithBackend {
 pub fn open_with<W: WithBackend>(options: &Options, work: &W) -> Result<Chosen<W::Output>> {
     first_that_works(options.backend, |backend| {
         let devices = list(backend, options.backend)?;
-        let index = options.device.unwrap_or(devices[0].index);
-        if !devices.iter().any(|device| device.index == index) {
-            let known: Vec<_> = devices.iter().map(|device| device.index).collect();
-            return Err(unavailable(backend, format!("it has no device {index}, only {known:?}")));
-        }
-        match backend {
+        first_that_opens(backend, devices, options.device, |index| match backend {
             #[cfg(feature = "cpu")]
             BackendChoice::Cpu => Ok(work.call(cuzk_cpu::Cpu::default())),
             #[cfg(feature = "cuda")]
@@ -139,11 +150,41 @@ pub fn open_with<W: WithBackend>(options: &Options, work: &W) -> Result<Chosen<W
             #[cfg(feature = "opencl")]
             BackendChoice::OpenCl => Ok(work.call(cuzk_opencl::open(index, &options.for_gpu())?)),
             _ => {
-                let _ = work;
+                let _ = (work, index);
                 Err(not_built(backend))
             }
-        }
+        })
     })
+}
+
+/// Opens the device that is named, or else tries the preferred ones in turn.
+fn first_that_opens<T>(
+    backend: BackendChoice,
+    devices: Vec<Device>,
+    named: Option<usize>,
+    open: impl Fn(usize) -> Result<T>,
+) -> Result<T> {
+    if let Some(index) = named {
+        let known: Vec<_> = devices.iter().map(|device| device.index).collect();
+        if !known.contains(&index) {
+            return Err(unavailable(backend, format!("it has no device {index}, only {known:?}")));
+        }
+        return open(index);
+    }
+    let mut errors = Vec::new();
+    for device in preferred(devices) {
+        match open(device.index) {
+            Ok(opened) => return Ok(opened),
+            Err(error) => errors.push(error),
+        }
+    }
+    // A card that is only full is the one that the caller may want to wait for.
+    let error = errors.into_iter().min_by_key(|error| !is_full(error));
+    Err(error.unwrap_or_else(|| no_gpu(backend)))
+}
+
+fn is_full(error: &Error) -> bool {
+    matches!(error, Error::OutOfDeviceMemory { .. })
 }
 
 #[cfg(any(feature = "cuda", feature = "opencl"))]
@@ -173,8 +214,7 @@ fn list(backend: BackendChoice, choice: BackendChoice) -> Result<Vec<Device>> {
         },
         _ => Err(not_built(backend)),
     };
-    let none = || unavailable(backend, "it finds no GPU; install the card's driver".to_owned());
-    Some(devices?).filter(|devices| !devices.is_empty()).ok_or_else(none)
+    Some(devices?).filter(|devices| !devices.is_empty()).ok_or_else(|| no_gpu(backend))
 }
 
 fn first_that_works<T>(
@@ -188,12 +228,21 @@ fn first_that_works<T>(
     for backend in [BackendChoice::Cuda, BackendChoice::OpenCl, BackendChoice::Cpu] {
         match attempt(backend) {
             Ok(value) => return Ok(Chosen { value, passed_over }),
-            Err(error @ Error::Unavailable { .. }) => passed_over.push(error),
+            Err(error @ (Error::Unavailable { .. } | Error::OutOfDeviceMemory { .. })) => {
+                passed_over.push(error)
+            }
             Err(error) => passed_over.push(unavailable(backend, error.to_string())),
         }
     }
+    if let Some(full) = passed_over.iter().find(|error| is_full(error)) {
+        return Err(full.clone());
+    }
     let causes: Vec<_> = passed_over.iter().map(Error::to_string).collect();
     Err(unavailable(choice, causes.join("; ")))
+}
+
+fn no_gpu(backend: BackendChoice) -> Error {
+    unavailable(backend, "it finds no GPU; install the card's driver".to_owned())
 }
 
 fn not_built(backend: BackendChoice) -> Error {
@@ -202,4 +251,52 @@ fn not_built(backend: BackendChoice) -> Error {
 
 fn unavailable(backend: BackendChoice, cause: String) -> Error {
     Error::Unavailable { backend: backend.name(), cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FULL: Error = Error::OutOfDeviceMemory { needed: 2, free: 1 };
+
+    fn listed(integrated: &[bool]) -> Vec<Device> {
+        let device = |(index, &integrated)| {
+            let mut device = Device::new("opencl", "GPU", index);
+            device.integrated = integrated;
+            device
+        };
+        integrated.iter().enumerate().map(device).collect()
+    }
+
+    #[test]
+    fn an_integrated_gpu_is_taken_only_alone_or_by_name() {
+        let taken = |integrated: &[bool], named| {
+            first_that_opens(BackendChoice::OpenCl, listed(integrated), named, Ok).unwrap()
+        };
+        assert_eq!(taken(&[true, false], None), 1);
+        assert_eq!(taken(&[true, false], Some(0)), 0);
+        assert_eq!(taken(&[true], None), 0);
+    }
+
+    #[test]
+    fn a_card_that_does_not_open_gives_way_to_the_next_unless_it_was_named() {
+        let open = |index| match index {
+            0 => Err(no_gpu(BackendChoice::Cuda)),
+            1 => Err(FULL),
+            _ => Ok(index),
+        };
+        let taken = |cards, named| {
+            first_that_opens(BackendChoice::Cuda, listed(&vec![false; cards]), named, open)
+        };
+        assert_eq!(taken(3, None).unwrap(), 2);
+        assert!(matches!(taken(3, Some(0)), Err(Error::Unavailable { .. })));
+        assert!(is_full(&taken(2, None).unwrap_err()));
+    }
+
+    #[test]
+    fn a_full_card_is_passed_over_as_full() {
+        let attempt = |backend| if backend == BackendChoice::Cpu { Ok(()) } else { Err(FULL) };
+        assert!(is_full(&first_that_works(BackendChoice::Auto, attempt).unwrap().passed_over[0]));
+        assert!(is_full(&first_that_works::<()>(BackendChoice::Auto, |_| Err(FULL)).unwrap_err()));
+    }
 }
