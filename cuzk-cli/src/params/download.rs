@@ -1,31 +1,38 @@
-//! Downloads files by CID. A file gets its name only once its digest is right.
+//! Downloads files by CID, from several gateways in turn.
+//!
+//! A new file is written as `NAME.partial`, and gets its name only once its digest is right.
+//! Lotus and Curio write under the final name, so what they left unfinished is completed there.
 
+mod draft;
+mod gateway;
+mod lock;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, Read, Write};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use cuzk::Progress;
-use reqwest::blocking::{Client, Response};
-use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderName, RANGE};
-use reqwest::{StatusCode, Url};
+use hyper_util::client::proxy::matcher::Matcher;
+use reqwest::blocking::Client;
 use storage_proofs_core::parameter_cache::ParameterData;
 
+use self::draft::{Broken, Draft, Missing};
+use self::gateway::{Gateway, Part};
+use self::lock::Turn;
 use super::digests::hash;
 use crate::terminal::{Activity, note};
 
+/// Those of Lotus's go-paramfetch 0.0.6, in its order.
+const GATEWAYS: [&str; 2] =
+    ["https://filecoin-proofs.chainsafe.dev/ipfs/", "https://vault.ezpdpz.net/ipfs/"];
 /// For a connection, and for each read.
 const SILENCE: Duration = Duration::from_secs(60);
-/// Attempts in a row that may bring no new byte.
-const FRUITLESS_ATTEMPTS: u32 = 5;
-/// The largest key has 57 GiB.
-const MAX_FILE_BYTES: u64 = 128 << 30;
 
 /// A file of the manifest, and its place.
 pub struct Entry {
@@ -39,31 +46,52 @@ impl Entry {
         self.path.with_added_extension("partial")
     }
 
-    fn received(&self) -> u64 {
-        self.partial().metadata().map_or(0, |about| about.len())
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("."))
     }
 }
 
-pub struct Gateway {
+pub struct Downloader {
     client: Client,
-    base: Url,
-    /// Doubled after each fruitless attempt.
+    gateways: Vec<Gateway>,
+    /// A gateway's rest after its first fruitless attempt.
     first_pause: Duration,
 }
 
-impl Gateway {
-    pub fn new(address: &str) -> Result<Self> {
-        let base = Url::parse(&format!("{}/", address.trim().trim_end_matches('/'))).ok();
-        let base = base.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.with_context(|| format!("the gateway {address:?} is no http(s):// URL"))?;
+/// Where a download stands after one request.
+enum Step {
+    /// The draft has every byte of a file of the size that the gateway gave.
+    Whole,
+    /// The gateway has no more to send, and gave no size. A cut connection can look the same.
+    MaybeWhole,
+    /// The gateway's file is shorter than the draft.
+    Overlong,
+    Unfinished(anyhow::Error),
+}
+
+enum Outcome {
+    Right,
+    /// With the number of the gateway that was asked last.
+    Wrong(usize),
+}
+
+impl Downloader {
+    /// `addresses` are separated by commas. If there are none, Lotus's gateways are used.
+    pub fn new(addresses: &str) -> Result<Self> {
+        let named = addresses.split(',').filter(|address| !address.trim().is_empty());
+        let named = Some(Vec::from_iter(named)).filter(|named| !named.is_empty());
+        let (proxies, now) = (Matcher::from_env(), Instant::now());
+        let gateways = named.unwrap_or(GATEWAYS.into()).into_iter();
+        let gateways = gateways.map(|address| Gateway::new(address, &proxies, now));
+        let gateways = gateways.collect::<Result<_>>()?;
         let agent = concat!("cuzk/", env!("CARGO_PKG_VERSION"));
         let client = Client::builder().timeout(SILENCE).user_agent(agent).build()?;
-        Ok(Self { client, base, first_pause: Duration::from_secs(1) })
+        Ok(Self { client, gateways, first_pause: Duration::from_secs(1) })
     }
 
     /// Fetches each of `files` that `is_wanted`, and tells `done`.
     pub fn fetch(
-        &self,
+        &mut self,
         folder: &Path,
         files: &[Entry],
         is_wanted: impl Fn(&Entry) -> bool,
@@ -74,119 +102,192 @@ impl Gateway {
         if wanted.is_empty() {
             return Ok(());
         }
-        let _lock = lock(folder).with_context(|| format!("cannot write in {folder:?}"))?;
+        let _turn = Turn::wait(folder).with_context(|| format!("cannot write in {folder:?}"))?;
         wanted.retain(|file| is_wanted(file));
-        self.check_space(folder, &wanted)?;
-        wanted.into_iter().try_for_each(|file| {
-            let failure = || format!("cannot fetch {} from {}", file.label, self.origin());
-            self.download(file).with_context(failure).map(|()| done(file))
-        })
-    }
-
-    /// Without any password or token that the address holds.
-    fn origin(&self) -> String {
-        self.base.origin().ascii_serialization()
-    }
-
-    fn check_space(&self, folder: &Path, files: &[&Entry]) -> Result<()> {
-        let mut needed = 0u64;
-        for file in files {
-            let reply = self.client.head(self.base.join(&file.data.cid)?).send();
-            let reply = reply.map_err(reqwest::Error::without_url).with_context(|| {
-                format!("cannot reach {}; IPFS_GATEWAY names another gateway", self.origin())
-            })?;
-            match header(&reply, CONTENT_LENGTH).parse::<u64>() {
-                Ok(size) if reply.status().is_success() => {
-                    needed = needed.saturating_add(size.saturating_sub(file.received()));
-                }
-                _ => note(format_args!("warning: the gateway gives no size for {}", file.label)),
-            }
+        check_space(folder, self.space_needed(&wanted))?;
+        for file in wanted {
+            self.gateways.iter_mut().for_each(Gateway::forgive);
+            self.download(file).with_context(|| format!("cannot fetch {}", file.label))?;
+            done(file);
         }
-        let (needed, free) = (ByteSize(needed), ByteSize(fs2::available_space(folder)?));
-        ensure!(
-            needed <= free,
-            "the keys need {needed} more, and {folder:?} has {free} free; make room, or choose \
-             another folder"
-        );
         Ok(())
     }
 
-    fn download(&self, file: &Entry) -> Result<()> {
-        let (partial, activity) =
-            (file.partial(), Activity::new(format!("Fetching {}", file.label)));
-        let mut fruitless = 0;
+    /// As far as the gateways tell it at once. Each download checks again for itself.
+    fn space_needed(&mut self, files: &[&Entry]) -> u64 {
+        let mut willing = Vec::from_iter(&mut self.gateways);
+        let mut needed = 0u64;
+        for file in files {
+            let mut size = None;
+            willing.retain_mut(|gateway| {
+                size.is_some()
+                    || gateway.size(&self.client, &file.data.cid).map(|told| size = told).is_ok()
+            });
+            let held = Draft::allocated(&file.partial()).max(Draft::allocated(&file.path));
+            needed = needed.saturating_add(size.unwrap_or(0).saturating_sub(held));
+        }
+        needed
+    }
+
+    fn download(&mut self, file: &Entry) -> Result<()> {
+        let (partial, theirs) = (file.partial(), Missing::of(&file.path));
+        let mut ours = Missing::of(&partial);
+        if theirs.held() > ours.held() {
+            match Draft::open(&file.path, theirs) {
+                Ok(draft) => {
+                    if self.finish_in_place(file, draft)? {
+                        let _ = fs::remove_file(&partial);
+                        return Ok(());
+                    }
+                }
+                Err(_) => {
+                    copy_as_own(&file.path, &partial)?;
+                    ours = Missing::of(&partial);
+                }
+            }
+        }
+        if File::options().write(true).open(&partial).is_err_and(is_denied) {
+            copy_as_own(&partial, &partial)?;
+        }
         loop {
-            let before = file.received();
-            let Err(cause) = self.resume(file, activity.progress()) else { break };
-            fruitless = if file.received() > before { 0 } else { fruitless + 1 };
-            if fruitless == FRUITLESS_ATTEMPTS {
-                bail!(
-                    "{cause:#}; run this again to resume, or set IPFS_GATEWAY to another gateway"
-                );
+            let is_resumed = ours.held() > 0;
+            let mut draft =
+                Draft::open(&partial, ours).with_context(|| format!("cannot write {partial:?}"))?;
+            let outcome = self.fill(file, &mut draft, false);
+            let size = draft.file.metadata()?.len();
+            if size == 0 || matches!(outcome, Ok(Outcome::Wrong(_))) {
+                fs::remove_file(&partial)?;
             }
-            note(format_args!("warning: {}: {cause:#}; trying again", file.label));
-            thread::sleep(self.first_pause * ((1 << fruitless) / 2));
+            let Outcome::Wrong(last) = outcome? else {
+                let renamed = fs::rename(&partial, &file.path);
+                return renamed.with_context(|| format!("cannot rename {partial:?}"));
+            };
+            let size = ByteSize(size);
+            let cause = format!("the {size} received are not Filecoin's file, and were deleted");
+            note(format_args!("warning: {}: {cause}", file.label));
+            // The fault may lie in the bytes that were there before.
+            if !is_resumed {
+                self.gateways[last].given_up = Some(cause);
+            }
+            ours = Missing::of(&partial);
         }
-        drop(activity);
-        if hash(&partial, &file.label)? != file.data.digest {
-            let size = ByteSize(file.received());
-            fs::remove_file(&partial)?;
-            bail!(
-                "the {size} received are not Filecoin's file, and were deleted; run this again, \
-                 or set IPFS_GATEWAY to another gateway"
-            );
-        }
-        File::open(&partial)?.sync_all()?;
-        Ok(fs::rename(&partial, &file.path)?)
     }
 
-    /// Only ever appends, so that no reply can cost what has been received.
-    fn resume(&self, file: &Entry, progress: Progress) -> Result<()> {
-        let received = file.received();
-        let mut request = self.client.get(self.base.join(&file.data.cid)?);
-        if received > 0 {
-            request = request.header(RANGE, format!("bytes={received}-"));
+    /// Says whether the file is now right. If it is not, it gets back the length that it had.
+    fn finish_in_place(&mut self, file: &Entry, mut draft: Draft) -> Result<bool> {
+        let length = draft.file.metadata()?.len();
+        let is_right = matches!(self.fill(file, &mut draft, true)?, Outcome::Right);
+        if !is_right && draft.file.metadata()?.len() > length {
+            draft.file.set_len(length)?;
         }
-        let mut reply = request.send().map_err(reqwest::Error::without_url)?;
-        let start = match reply.status() {
-            StatusCode::RANGE_NOT_SATISFIABLE if received > 0 => return Ok(()),
-            StatusCode::OK => 0,
-            StatusCode::PARTIAL_CONTENT => {
-                let is_asked_for =
-                    header(&reply, CONTENT_RANGE).starts_with(&format!("bytes {received}-"));
-                ensure!(is_asked_for, "it sent another part than the one asked for");
-                received
+        Ok(is_right)
+    }
+
+    /// Asks the gateways until the draft is whole, or all of them are given up. A draft that
+    /// `is_in_place` is known to be wrong as it stands.
+    fn fill(&mut self, file: &Entry, draft: &mut Draft, is_in_place: bool) -> Result<Outcome> {
+        let activity = Activity::new(format!("Fetching {}", file.label));
+        let mut wrong_when_holding = is_in_place.then(|| draft.missing.held());
+        loop {
+            let (number, before) = (self.wait_for_gateway()?, draft.missing.held());
+            let step = self.request(number, file, draft, activity.progress())?;
+            let held = draft.missing.held();
+            if matches!(step, Step::Whole | Step::MaybeWhole) && wrong_when_holding != Some(held) {
+                if hash(&draft.path, &file.label)? == file.data.digest {
+                    draft.file.sync_all()?;
+                    return Ok(Outcome::Right);
+                }
+                wrong_when_holding = Some(held);
             }
-            status => bail!("it answered {status}"),
+            let cause = match step {
+                Step::Whole => return Ok(Outcome::Wrong(number)),
+                Step::Overlong if is_in_place => return Ok(Outcome::Wrong(number)),
+                Step::Overlong => anyhow!("it sent less than {:?} has", draft.path),
+                Step::MaybeWhole => anyhow!("it gave no size, and the file is not yet Filecoin's"),
+                Step::Unfinished(cause) => cause,
+            };
+            let gateway = &mut self.gateways[number];
+            if held > before {
+                gateway.note_progress();
+            } else {
+                note(format_args!("warning: {}: {}: {cause:#}", file.label, gateway.name));
+                gateway.note_failure(&cause, self.first_pause);
+            }
+        }
+    }
+
+    /// The one whose rest ends first, and of equals the first in the list.
+    fn wait_for_gateway(&self) -> Result<usize> {
+        let willing = self.gateways.iter().enumerate().filter(|(_, one)| one.given_up.is_none());
+        let Some((number, gateway)) = willing.min_by_key(|(_, gateway)| gateway.ready_at) else {
+            let cause = |one: &Gateway| Some(format!("{}: {}", one.name, one.given_up.as_ref()?));
+            let causes = Vec::from_iter(self.gateways.iter().filter_map(cause)).join("; ");
+            bail!("{causes}; run this again to resume, or set IPFS_GATEWAY to another gateway");
         };
-        let is_page = header(&reply, CONTENT_TYPE).starts_with("text/html");
-        ensure!(!is_page, "it sent a web page, not the file");
-        let size = reply.content_length().map(|length| length.saturating_add(start));
+        thread::sleep(gateway.ready_at.saturating_duration_since(Instant::now()));
+        Ok(number)
+    }
 
-        // A gateway that ignores ranges starts again from the first byte.
-        let skipped = io::copy(&mut reply.by_ref().take(received - start), &mut io::sink())?;
-        ensure!(start + skipped == received, "it sent less than {:?} has", file.partial());
-        let out = File::options().create(true).append(true).open(file.partial())?;
-        let mut out = BufWriter::with_capacity(1 << 20, out);
-        let (mut reply, mut done) = (reply.take(MAX_FILE_BYTES.saturating_sub(received)), received);
-        while let copied @ 1.. = io::copy(&mut reply.by_ref().take(4 << 20), &mut out)? {
-            done += copied;
-            size.inspect(|&size| progress.report(done, size));
+    /// Asks for the first part that is missing. An error is the disk's, and ends the download.
+    fn request(
+        &mut self,
+        gateway: usize,
+        file: &Entry,
+        draft: &mut Draft,
+        progress: Progress,
+    ) -> Result<Step> {
+        let reply = self.gateways[gateway].get(&self.client, &file.data.cid, draft.missing.first());
+        let Part { body, span, size } = match reply {
+            Ok(part) => part,
+            Err(cause) => return Ok(Step::Unfinished(cause)),
+        };
+        if let Some(size) = size {
+            if size < draft.file.metadata()?.len() {
+                return Ok(Step::Overlong);
+            }
+            check_space(file.folder(), size.saturating_sub(Draft::allocated(&draft.path)))?;
         }
-        Ok(out.flush()?)
+        let report = |held| _ = size.inspect(|&size| progress.report(held, size));
+        let end = match draft.absorb(span.clone(), body, report) {
+            Ok(end) => end,
+            Err(Broken::Source(cause)) => return Ok(Step::Unfinished(cause.into())),
+            Err(Broken::Disk(cause)) => bail!("cannot write {:?}: {cause}", draft.path),
+        };
+        let (next, length) = (draft.missing.first(), draft.file.metadata()?.len());
+        // A part that ends where it said it would may be one of many, and is not worth a hash.
+        let is_open_ended = span.is_empty() || end < span.end;
+        Ok(match size {
+            Some(size) if next.start >= size => Step::Whole,
+            None if next.start >= length && is_open_ended => Step::MaybeWhole,
+            _ => Step::Unfinished(anyhow!("it did not send the part that was asked for")),
+        })
     }
 }
 
-fn header(reply: &Response, name: HeaderName) -> &str {
-    reply.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+fn check_space(folder: &Path, needed: u64) -> Result<()> {
+    let (needed, free) = (ByteSize(needed), ByteSize(fs2::available_space(folder)?));
+    ensure!(
+        needed <= free,
+        "the keys need {needed} more, and {folder:?} has {free} free; make room, or choose \
+         another folder"
+    );
+    Ok(())
 }
 
-/// The lock's file stays: deleting it would let a third process lock a new one.
-fn lock(folder: &Path) -> io::Result<File> {
-    fs::create_dir_all(folder)?;
-    let lock = File::options().create(true).append(true).open(folder.join(".cuzk-fetch.lock"))?;
-    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-        note(format_args!("note: waiting for another fetch into {folder:?}"));
-    }
-    lock.lock().map(|()| lock)
+fn is_denied(error: io::Error) -> bool {
+    error.kind() == ErrorKind::PermissionDenied
+}
+
+/// Takes over an unfinished file that cannot be written, such as another user's.
+fn copy_as_own(from: &Path, to: &Path) -> Result<()> {
+    let copy = || -> Result<()> {
+        let (mut source, folder) = (File::open(from)?, to.parent().unwrap_or(Path::new(".")));
+        check_space(folder, source.metadata()?.len())?;
+        let mut copy = tempfile::Builder::new();
+        let mut copy = copy.prefix(".cuzk-").make_in(folder, |path| File::create_new(path))?;
+        io::copy(&mut source, copy.as_file_mut())?;
+        copy.persist(to)?;
+        Ok(())
+    };
+    copy().with_context(|| format!("cannot write {from:?}, nor make a copy to go on with"))
 }

@@ -10,7 +10,7 @@ use cuzk::filecoin::{CircuitId, KeyFolder, Kind, Provenance};
 use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
 use super::digests::{digest, remember};
-use super::download::{Entry, Gateway};
+use super::download::{Downloader, Entry};
 use crate::terminal::say;
 
 /// One circuit, or the four of a sector size.
@@ -22,8 +22,14 @@ impl FromStr for Circuits {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim().to_lowercase().replace(' ', "");
-        let size = format!("-{}", text.trim_end_matches(['i', 'b']));
-        let is_named = |id: &CircuitId| id.to_string() == text || id.to_string().ends_with(&size);
+        let size = text.trim_end_matches(['i', 'b']);
+        let is_named = |id: &CircuitId| {
+            let name = id.to_string();
+            let own = name.rsplit('-').next().unwrap_or_default();
+            // No two sizes have the same number, so the unit may be left out.
+            let number = own.trim_end_matches(char::is_alphabetic);
+            name == text || own == size || number == text || id.sector_size().to_string() == size
+        };
         let ids: Vec<_> = CircuitId::all().filter(is_named).collect();
         ensure!(
             !ids.is_empty(),
@@ -115,8 +121,6 @@ pub fn check(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
 
 /// Downloads whichever files of `circuits` are missing or damaged. PoRep comes with the SRS.
 pub fn fetch(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
-    let named = std::env::var("IPFS_GATEWAY").ok().filter(|url| !url.is_empty());
-    let gateway = named.as_deref().unwrap_or("https://filecoin-proofs.chainsafe.dev/ipfs/");
     let ids = Circuits::named(circuits);
     for &id in &ids {
         if let Ok((_, Provenance::Development)) = folder.open(id) {
@@ -132,7 +136,9 @@ pub fn fetch(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
         }
         say(format_args!("{:<22}fetched", file.label));
     };
-    Gateway::new(gateway)?.fetch(folder.path(), &files, |file| fault(file).is_some(), keep)?;
+    let gateways = std::env::var_os("IPFS_GATEWAY").unwrap_or_default();
+    let mut downloader = Downloader::new(&gateways.to_string_lossy())?;
+    downloader.fetch(folder.path(), &files, |file| fault(file).is_some(), keep)?;
     say(format_args!("All {} files in {:?} match Filecoin's manifest", files.len(), folder.path()));
     Ok(())
 }

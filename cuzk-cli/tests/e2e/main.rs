@@ -5,6 +5,7 @@ mod bad_input;
 mod commands;
 mod daemon;
 mod deployment;
+mod fetch;
 mod grpc;
 mod operations;
 mod processor;
