@@ -16,18 +16,25 @@ pub struct Config {
     /// The part of the budget that is kept from ordinary jobs. High-priority jobs may use
     /// half of it, and critical ones all.
     pub memory_reserve: u64,
-    /// The most jobs that share one call, where the key is streamed.
+    /// The most jobs that share one call, where the key is streamed. With zero, it is one unless
+    /// the key is read from the disk, and then up to eight.
     pub max_batch_size: usize,
     /// How long a job may wait for others to join it. It never waits while a device is idle.
     pub max_batch_wait: Duration,
     /// The most unfinished jobs. Those of a lower priority do not count against a job.
     pub max_jobs: usize,
-    /// How many witnesses of a resident key may be made beyond the two that each device holds.
+    /// How many witnesses of a resident key may be in the making, beyond two for each device.
     pub lookahead: usize,
     /// How often a partition is tried when the input is not to blame.
     pub attempts: u32,
     /// How long a key must have been unused before it gives way to one that would be streamed.
+    /// [Elastic](cuzk_core::LoadedKey::is_elastic) keys, as on every GPU, need no such wait.
     pub eviction_min_idle: Duration,
+    /// How long a job waits while other programs leave it no room on the card.
+    pub max_room_wait: Duration,
+    /// How long a prover may have no work before it gives its card's memory back. An urgent
+    /// prover never does.
+    pub release_after: Option<Duration>,
     /// Where witnesses are computed; by default a new pool of rayon's default size. It must
     /// not be a prover's pool, or witnesses would hold up the feeding of the device.
     pub synthesis_pool: Option<Arc<ThreadPool>>,
@@ -40,12 +47,14 @@ impl Default for Config {
         Self {
             memory_budget: u64::MAX,
             memory_reserve: 0,
-            max_batch_size: 1,
+            max_batch_size: 0,
             max_batch_wait: Duration::from_secs(10),
             max_jobs: 256,
             lookahead: 2,
             attempts: 3,
             eviction_min_idle: Duration::from_secs(300),
+            max_room_wait: Duration::from_secs(600),
+            release_after: None,
             synthesis_pool: None,
             critical_pool: None,
         }

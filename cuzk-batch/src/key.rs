@@ -1,8 +1,6 @@
 //! A key that can be loaded, dropped and loaded again.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 
 use cuzk_core::{Parameters, Placement, Result, Shape};
 use tracing::info_span;
@@ -69,7 +67,7 @@ impl Key {
         let parameters = cache.parameters.take().map_or_else(|| (self.parameters)(), Ok)?;
         let shape = match &cache.shape {
             Some(shape) => shape.clone(),
-            None => while_paging_in(&parameters, || info_span!("shape").in_scope(&*self.shape))?,
+            None => info_span!("shape").in_scope(&*self.shape)?,
         };
         cache.shape = Some(shape.clone());
         Ok((shape, parameters))
@@ -85,37 +83,6 @@ impl Key {
     fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// Maps the pages of a key file for as long as `work` lasts, and no longer: on a host with
-/// less memory than the key, reading it all would only push its start out again.
-fn while_paging_in<T>(parameters: &Parameters, work: impl FnOnce() -> T) -> T {
-    const THREADS: usize = 4;
-    const STRETCH: usize = 16 << 20;
-    const PAGE: usize = 4096;
-
-    struct StopOnDrop<'a>(&'a AtomicBool);
-    impl Drop for StopOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
-
-    let stopped = &AtomicBool::new(parameters.path().is_none());
-    thread::scope(|scope| {
-        let _stop = StopOnDrop(stopped);
-        for first in 0..THREADS {
-            let touch = move || {
-                let stretches = parameters.as_bytes().chunks(STRETCH).skip(first).step_by(THREADS);
-                for stretch in stretches.take_while(|_| !stopped.load(Ordering::Relaxed)) {
-                    std::hint::black_box(stretch.iter().step_by(PAGE).fold(0, |all, b| all ^ b));
-                }
-            };
-            // Without the thread, the load faults the pages in itself.
-            let _ = thread::Builder::new().name("cuzk-page-in".into()).spawn_scoped(scope, touch);
-        }
-        work()
-    })
 }
 
 /// A key that is ready on every prover that serves it.

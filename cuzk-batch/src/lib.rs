@@ -1,9 +1,9 @@
 //! Batching and scheduling over any [`cuzk_core::Prover`].
 //!
 //! A [`Scheduler`] takes [`Job`]s, computes their witnesses ahead of the devices within a
-//! memory budget, and keeps a call queued behind the one that each device is running. A
-//! resident key gets one partition a call, so that priorities act between partitions. A
-//! streamed key gets whole jobs, several at a time, so that they share passes over it.
+//! memory budget, and keeps a call queued behind the one that each device is running. A card gets
+//! a whole job in one call, or several if the key comes from the disk, so that their partitions
+//! share passes over the key. A job of higher priority breaks in between two stages.
 //!
 //! ```
 //! use std::sync::Arc;

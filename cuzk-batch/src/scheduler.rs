@@ -2,10 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cuzk_core::{Error as Cause, LoadedKey, Prover};
 use futures::channel::{mpsc, oneshot};
@@ -19,10 +20,15 @@ use crate::state::{Action, JobId, Lane, Opened, State};
 use crate::status::Status;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Worker};
 
+/// How often the state hears that time has passed.
+const TICK: Duration = Duration::from_millis(200);
+
 /// Runs jobs on a set of provers. Dropping it cancels the jobs and waits for their work to stop.
 pub struct Scheduler {
     shared: Arc<Shared>,
     poller: Option<JoinHandle<()>>,
+    /// The clock's thread, which stops when the sender is dropped.
+    clock: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
 struct Shared {
@@ -57,8 +63,17 @@ impl Scheduler {
             thread::Builder::new().name("cuzk-scheduler".into()).spawn(poll).map_err(no_thread)?;
         let provers = workers.into_iter().map(|worker| worker.prover).collect();
         let shared =
-            Shared { state: Mutex::new(state), provers, synthesis_pool, critical_pool, work };
-        Ok(Self { shared: Arc::new(shared), poller: Some(poller) })
+            Arc::new(Shared { state: Mutex::new(state), provers, synthesis_pool, critical_pool, work });
+        let mut scheduler = Self { shared: shared.clone(), poller: Some(poller), clock: None };
+        let (running, stopped) = channel();
+        let tick = move || {
+            while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                shared.update(|_| ());
+            }
+        };
+        let clock = thread::Builder::new().name("cuzk-clock".into()).spawn(tick).map_err(no_thread)?;
+        scheduler.clock = Some((running, clock));
+        Ok(scheduler)
     }
 
     /// Queues a job, or refuses it at once if the queue or the budget has no room for it.
@@ -104,10 +119,11 @@ impl Drop for Scheduler {
     fn drop(&mut self) {
         self.shared.update(|state| state.fail_all(&Error::Cancelled));
         self.shared.work.close_channel();
-        if let Some(poller) = self.poller.take()
-            && poller.thread().id() != thread::current().id()
-        {
-            let _ = poller.join();
+        let clock = self.clock.take().map(|(_, clock)| clock);
+        for other in self.poller.take().into_iter().chain(clock) {
+            if other.thread().id() != thread::current().id() {
+                let _ = other.join();
+            }
         }
     }
 }
@@ -136,11 +152,22 @@ impl Shared {
         let work = match action {
             Action::Run(chore) => return Some(chore),
             Action::Load { lane, key, evicted } => shared.load(lane, key, evicted).boxed(),
+            // A card that cannot do this will fail its next call, and is judged by that.
+            Action::Release { lane } => async move {
+                let _ = AssertUnwindSafe(shared.provers[lane].release_memory()).catch_unwind().await;
+                let pinned = shared.provers[lane].memory().map(|memory| memory.pinned_host);
+                shared.update(|state| state.set_pinned(lane, pinned));
+            }
+            .boxed(),
             Action::Prove { lane, call, key, tasks, span } => async move {
                 let proofs = shared.provers[lane].prove(&key, tasks).instrument(span);
                 let results = AssertUnwindSafe(proofs).catch_unwind().await.unwrap_or_default();
                 drop(key);
-                shared.update(|state| state.proved(lane, call, results));
+                let pinned = shared.provers[lane].memory().map(|memory| memory.pinned_host);
+                shared.update(|state| {
+                    state.set_pinned(lane, pinned);
+                    state.proved(lane, call, results);
+                });
             }
             .boxed(),
             Action::Synthesize { id, partition, job, span } => async move {

@@ -1,12 +1,13 @@
 //! The scheduler's decisions, with no threads, devices or clock.
 //!
 //! An event changes the state, and [`State::plan`] then lists the [`Action`]s that follow.
-//! Each action that starts work ends in exactly one event.
+//! Each action that starts work ends in exactly one event. Time passing is an event too.
 
 mod budget;
 mod calls;
 mod keys;
 mod report;
+mod room;
 mod witnesses;
 
 use std::cmp::Reverse;
@@ -40,6 +41,8 @@ pub(crate) enum Action {
     Load { lane: usize, key: Key, evicted: Vec<Arc<dyn LoadedKey>> },
     /// Ends in [`State::synthesized`].
     Synthesize { id: JobId, partition: usize, job: Arc<Job>, span: Span },
+    /// Gives a prover's device memory back. Ends in [`State::set_pinned`].
+    Release { lane: usize },
     /// Frees memory or calls the submitter's code, either of which may take long.
     Run(Box<dyn FnOnce() + Send>),
 }
@@ -65,6 +68,8 @@ pub(crate) struct Lane {
     /// The running call, then the queued one.
     calls: VecDeque<Call>,
     running_since: Option<Instant>,
+    /// `None` while the prover holds no memory that it could give back.
+    last_busy: Option<Instant>,
     proved: u64,
     /// Failed calls since the last good one.
     strikes: u32,
@@ -80,6 +85,7 @@ impl Lane {
             slots: BTreeMap::new(),
             calls: VecDeque::new(),
             running_since: None,
+            last_busy: None,
             proved: 0,
             strikes: 0,
             set_aside: None,
@@ -163,6 +169,10 @@ impl State {
 
     pub fn set_time(&mut self, now: Instant) {
         self.now = now;
+    }
+
+    pub fn set_pinned(&mut self, lane: usize, pinned: Option<u64>) {
+        self.lanes[lane].pinned = pinned;
     }
 
     pub fn submit(&mut self, job: Job, reply: Sender<Result<Proved>>) -> Result<JobId> {
@@ -275,9 +285,10 @@ impl State {
                 break;
             }
         }
+        self.release_quiet_cards();
         // Devices come first, and memory is freed before more is taken.
         self.actions.sort_by_key(|action| match action {
-            Action::Prove { .. } => 0,
+            Action::Prove { .. } | Action::Release { .. } => 0,
             Action::Run(_) => 1,
             Action::Load { .. } | Action::Synthesize { .. } => 2,
         });

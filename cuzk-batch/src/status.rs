@@ -130,6 +130,12 @@ pub struct Key {
     pub name: String,
     /// Where its points are, summed over the provers; `None` if no prover has it.
     pub placement: Option<Placement>,
+    /// Whether its proofs use a prepared key.
+    pub is_prepared: bool,
+    /// What each pass over it reads from the disk.
+    pub disk_bytes: u64,
+    /// How many ordinary jobs share a pass over it.
+    pub batch_size: usize,
     /// What it takes of the budget.
     pub host_bytes: u64,
     /// The jobs that use it.

@@ -5,4 +5,5 @@ mod faulty;
 mod policy;
 mod real;
 mod sealed;
+mod sharing;
 mod simulation;

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use blstrs::Scalar;
@@ -214,30 +214,17 @@ pub struct Blinding {
 
 /// A flag that stops the tasks that hold a clone of it.
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<Flag>);
-
-#[derive(Debug, Default)]
-struct Flag {
-    is_set: AtomicBool,
-    looks: AtomicU64,
-}
+pub struct Cancel(Arc<AtomicBool>);
 
 impl Cancel {
     /// Stops the tasks at their next stage.
     pub fn cancel(&self) {
-        self.0.is_set.store(true, Ordering::Relaxed);
+        self.0.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`Cancel::cancel`] has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.0.looks.fetch_add(1, Ordering::Relaxed);
-        self.0.is_set.load(Ordering::Relaxed)
-    }
-
-    /// How often [`Cancel::is_cancelled`] has been asked. A prover asks before each stage, so a
-    /// count that stands still is the sign of a hung device.
-    pub fn looks(&self) -> u64 {
-        self.0.looks.load(Ordering::Relaxed)
+        self.0.load(Ordering::Relaxed)
     }
 }
 

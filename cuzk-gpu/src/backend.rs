@@ -24,7 +24,7 @@ use crate::transforms::vector::{Home, Merge, Vector};
 use crate::transforms::{Roots, half_difference};
 use crate::{FieldId, FieldOp, Options, probe};
 
-/// The buckets of a witness take about as much memory as its wide values, and at least this.
+/// The buckets of a witness can do with half the memory of its wide values, and at least this.
 const LEAST_BUCKET_BYTES: usize = 512 << 10;
 /// A witness whose buckets take more than this share of a batch's memory gains nothing by company.
 const DENSE_SHARE: usize = 8;
@@ -110,10 +110,10 @@ impl<D: Driver> Backend for Gpu<D> {
     fn batch_size(&self, witnesses: &[&Witness]) -> usize {
         let memory = &self.card.memory;
         let all =
-            memory.workspace().map_or_else(|| memory.room(), |workspace| workspace.bytes()) / 3;
+            memory.workspace().map_or_else(|| memory.room(), |workspace| workspace.bytes()) / 2;
         let mut left = all;
         let fits = |witness: &&&Witness| {
-            let bytes = size_of_val(witness.wide_values()).max(LEAST_BUCKET_BYTES);
+            let bytes = (size_of_val(witness.wide_values()) / 2).max(LEAST_BUCKET_BYTES);
             bytes <= all / DENSE_SHARE && left.checked_sub(bytes).map(|rest| left = rest).is_some()
         };
         let most = witnesses.iter().take_while(fits).count().max(1);

@@ -90,6 +90,13 @@ impl State {
             return false;
         }
         let waiting = self.ids(Entry::is_waiting);
+        let awaits_card = |id: &JobId| {
+            let key = &self.jobs[id].key;
+            self.lanes_for(key).any(|lane| self.is_crowded_out(lane, &key.name))
+        };
+        if waiting.iter().any(awaits_card) {
+            return false;
+        }
         let (Some(&first), Some(&last)) = (waiting.first(), waiting.last()) else { return false };
         let entry = &self.jobs[&first];
         let name = entry.key.name.clone();

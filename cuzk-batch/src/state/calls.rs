@@ -5,16 +5,20 @@ use std::sync::Arc;
 use cuzk_core::{Cancel, Error as Cause, Proof, Task};
 use tracing::warn;
 
-use super::keys::Slot;
 use super::{Action, Call, Entry, JobId, State, Step};
 use crate::{Error, Priority};
 
 /// One call runs and one is queued, so that the device never waits for the host.
 pub(super) const CALLS_IN_FLIGHT: usize = 2;
-/// A job of at most so many partitions goes into a streamed call whole.
+/// A job of at most so many partitions goes into one call whole.
 const WHOLE_JOB: usize = 16;
 /// A longer job goes so many at a time, so its length does not add to the memory in use.
 const SLICE: usize = 10;
+/// A batch gets one more job for each so many bytes that a pass reads from the disk. At 1 GB/s
+/// they take about as long as a sector's arithmetic on a fast card.
+const DISK_BYTES_PER_JOB: u64 = 6 << 30;
+/// The witnesses of a larger batch would push the rest of the key out of the page cache.
+const LARGEST_BATCH: u64 = 8;
 /// Failed calls in a row after which a prover is set aside.
 const STRIKES: u32 = 3;
 
@@ -36,18 +40,24 @@ impl State {
         let queue = self.ids(|entry| self.wants(lane, entry));
         let Some(&first) = queue.first() else { return };
         // Only the first job's key is loaded, so that two keys cannot keep evicting each other.
-        if !self.provide_key(lane, first) {
-            return self.withdraw_calls(lane, first.priority());
+        // A mere request for a key ends with its load, and holds up no job.
+        let first_job = queue.iter().copied().find(|id| self.jobs[id].job.is_some());
+        for id in std::iter::once(first).chain(first_job.filter(|&id| id != first)) {
+            if !self.provide_key(lane, id) {
+                return self.withdraw_calls(lane, id.priority());
+            }
         }
         let mut seen = Vec::new();
         for (place, id) in queue.iter().enumerate() {
             let name = self.jobs[id].key.name.clone();
-            if self.lanes[lane].slots.get(&name).and_then(Slot::usable).is_none()
+            if self.usable(lane, &name).is_none()
+                || self.jobs[id].job.is_none()
+                || self.is_crowded_out(lane, &name)
                 || seen.contains(&name)
             {
                 continue;
             }
-            let members = if self.is_streamed(lane, &name) {
+            let members = if self.shares_passes(lane, &name) {
                 seen.push(name.clone());
                 self.gather(lane, &queue[place..])
             } else {
@@ -74,29 +84,56 @@ impl State {
         parts.map(move |(partition, _)| (id, partition))
     }
 
-    /// How many of a job's partitions go into one streamed call.
+    /// How many of a job's partitions go into one call.
     pub(super) fn share(&self, entry: &Entry) -> usize {
         let share = entry.parts.len().div_ceil(self.lanes_for(&entry.key).count().max(1));
         if share <= WHOLE_JOB { share } else { SLICE }
     }
 
+    /// Whether partitions gain by going to `lane` together.
+    pub(super) fn shares_passes(&self, lane: usize, name: &str) -> bool {
+        self.is_streamed(lane, name) || self.usable(lane, name).is_some_and(|key| key.is_elastic())
+    }
+
+    pub(super) fn disk_bytes(&self, lane: usize, name: &str) -> u64 {
+        self.usable(lane, name).map_or(0, |key| key.disk_bytes())
+    }
+
+    /// How many ordinary jobs go to `lane` in one call.
+    pub(super) fn batch_size(&self, lane: usize, name: &str) -> usize {
+        match self.config.max_batch_size {
+            _ if !self.is_streamed(lane, name) => 1,
+            0 => self.disk_bytes(lane, name).div_ceil(DISK_BYTES_PER_JOB).clamp(1, LARGEST_BATCH) as usize,
+            size => size,
+        }
+    }
+
     /// A batch that starts with the first job of `queue`, or nothing if it should wait.
     fn gather(&self, lane: usize, queue: &[JobId]) -> Vec<Member> {
         let (leader, priority) = (&self.jobs[&queue[0]], queue[0].priority());
-        let size = if priority >= Priority::High { 1 } else { self.config.max_batch_size.max(1) };
+        let name = &leader.key.name;
+        let size = if priority >= Priority::High { 1 } else { self.batch_size(lane, name) };
+        // A pass over the disk costs far more than the wait for a full batch's witnesses.
+        let is_patient = size > 1 && self.disk_bytes(lane, name) > 0;
         let fellows = queue.iter().filter(|id| {
             let entry = &self.jobs[id];
-            id.priority() == priority && entry.key.name == leader.key.name && entry.job.is_some()
+            id.priority() == priority && entry.key.name == *name && entry.job.is_some()
         });
         let is_idle = self.lanes[lane].calls.is_empty();
+        if is_patient && self.lanes[lane].calls.iter().any(|call| call.priority >= priority) {
+            return Vec::new();
+        }
         let (mut members, mut jobs) = (Vec::new(), 0);
         for &id in fellows.take(size) {
             let entry = &self.jobs[&id];
             let ready: Vec<_> = self.ready(lane, id).take(self.share(entry)).collect();
+            let count = |matches: fn(&Step) -> bool| entry.count(matches);
+            // On a busy card, witnesses that have not begun may only be waiting their turn.
             let is_growing = ready.len() < self.share(entry)
-                && entry.count(|step| matches!(step, Step::Synthesizing { .. })) > 0;
+                && (count(|step| matches!(step, Step::Synthesizing { .. })) > 0
+                    || !is_idle && self.is_synthesizing(name) && count(|step| matches!(step, Step::Pending)) > 0);
             if is_growing {
-                return if is_idle { members } else { Vec::new() };
+                return if is_idle && !is_patient { members } else { Vec::new() };
             }
             members.extend(ready);
             jobs += 1;
@@ -106,9 +143,7 @@ impl State {
     }
 
     fn send(&mut self, lane: usize, name: Arc<str>, priority: Priority, parts: Vec<Member>) {
-        let Some(key) = self.lanes[lane].slots.get(&name).and_then(Slot::usable).cloned() else {
-            return;
-        };
+        let Some(key) = self.usable(lane, &name).cloned() else { return };
         let span = self.jobs[&parts[0].0].span.clone();
         let (mut tasks, mut members) = (Vec::new(), Vec::new());
         for (id, partition) in parts {
@@ -148,11 +183,14 @@ impl State {
         let state = &mut self.lanes[lane];
         let place = state.calls.iter().position(|call| call.serial == serial);
         let Some(call) = place.and_then(|place| state.calls.remove(place)) else { return };
-        let took = state.running_since.map(|since| (self.now - since) / call.members.len() as u32);
+        let good = results.iter().filter(|result| result.is_ok()).count().max(1);
+        let took = state.running_since.map(|since| (self.now - since) / good as u32);
         state.running_since = (!state.calls.is_empty()).then_some(self.now);
+        state.last_busy = Some(self.now);
         self.touch(&call.key);
         if results.iter().any(Result::is_ok) {
             self.lanes[lane].strikes = 0;
+            self.found_room(lane, &call.key);
             self.keys.entry(call.key.clone()).and_modify(|key| key.has_proved = true);
         }
 
@@ -171,6 +209,7 @@ impl State {
                     self.count_proof(lane, id);
                 }
                 Err(Cause::Cancelled) if cancel.is_cancelled() => self.release(id),
+                Err(cause @ Cause::OutOfDeviceMemory { .. }) => self.found_no_room(lane, id, cause),
                 Err(cause) => {
                     let error = self.blame(lane, &call.key, partition, cause);
                     if let Error::Device { cause, .. } = &error {
@@ -216,7 +255,7 @@ impl State {
                 );
                 Error::Device { device, cause: Cause::Device(cause) }
             }
-            Cause::InvalidProof | Cause::DamagedKey { .. } => {
+            Cause::InvalidProof | Cause::DamagedKey { .. } | Cause::Io { .. } => {
                 Error::Key { name: name.to_owned(), cause }
             }
             cause => Error::Device { device, cause },
@@ -237,10 +276,9 @@ impl State {
         self.retries += 1;
     }
 
-    /// Lack of memory is no strike: another process may hold it for a while.
     pub(super) fn strike(&mut self, lane: usize, cause: Cause) {
         let state = &mut self.lanes[lane];
-        state.strikes += u32::from(!matches!(cause, Cause::OutOfDeviceMemory { .. }));
+        state.strikes += if matches!(cause, Cause::DeviceLost(_)) { STRIKES } else { 1 };
         if state.strikes >= STRIKES && state.set_aside.is_none() {
             warn!(device = %state.device, index = state.device.index, %cause, "device set aside");
             state.set_aside = Some(cause);

@@ -5,6 +5,7 @@ use std::time::{Instant, SystemTime};
 
 use cuzk_core::{Error as Cause, LoadedKey, Placement};
 
+use super::room::Crowding;
 use super::{Action, Entry, JobId, Lane, Reply, State};
 use crate::{Error, Key, Loaded, Result, Role};
 
@@ -44,6 +45,7 @@ pub(super) enum Slot {
         key: Arc<dyn LoadedKey>,
         host_bytes: u64,
         is_trusted: bool,
+        crowding: Option<Crowding>,
     },
     /// The last load found no room, and other keys can be evicted.
     Cramped,
@@ -106,7 +108,7 @@ impl State {
         })
     }
 
-    fn usable(&self, lane: usize, name: &str) -> Option<&Arc<dyn LoadedKey>> {
+    pub(super) fn usable(&self, lane: usize, name: &str) -> Option<&Arc<dyn LoadedKey>> {
         self.lanes[lane].slots.get(name)?.usable()
     }
 
@@ -190,11 +192,11 @@ impl State {
         true
     }
 
-    /// The other keys on `lane` that may be evicted, least recently used first.
+    /// The other keys on `lane` whose eviction would make room, least recently used first.
     fn rivals(&self, lane: usize, name: &str) -> Vec<Arc<str>> {
         let slots = self.lanes[lane].slots.iter().filter(|(other, slot)| {
             &***other != name
-                && matches!(slot, Slot::Loaded { .. })
+                && matches!(slot, Slot::Loaded { key, .. } if !key.is_elastic())
                 && !self.keys[*other].key.is_reserved
         });
         let mut rivals: Vec<_> = slots.map(|(other, _)| other.clone()).collect();
@@ -296,6 +298,7 @@ impl State {
             entry.key_load = entry.key_load.max(self.now - since.max(entry.submitted));
         }
         self.touch(name);
+        self.lanes[lane].last_busy = Some(self.now);
         let slot = match result {
             Ok(Opened { key, written, pinned }) => {
                 if let Some(state) = self.keys.get_mut(name) {
@@ -305,10 +308,11 @@ impl State {
                 let host_bytes = if pinned.is_none() { resident_bytes } else { 0 }
                     + if written.is_some() { 0 } else { streamed_bytes };
                 self.lanes[lane].pinned = pinned;
-                Slot::Loaded { key, host_bytes, is_trusted: true }
+                Slot::Loaded { key, host_bytes, is_trusted: true, crowding: None }
             }
             Err(Cause::OutOfDeviceMemory { .. }) if has_rivals => Slot::Cramped,
             Err(cause @ Cause::OutOfDeviceMemory { .. }) => Slot::Refused(cause),
+            Err(cause @ Cause::DeviceLost(_)) => return self.strike(lane, cause),
             // Tried again until it works or the prover is set aside.
             Err(cause @ Cause::Device(_)) if self.config.attempts > 1 => {
                 return self.strike(lane, cause);

@@ -15,12 +15,14 @@ impl State {
     /// job's window, and no job takes memory that one ahead of it is waiting for.
     pub(super) fn start_witnesses(&mut self) {
         let mut used = self.memory().used();
-        let mut held = BTreeMap::<Arc<str>, usize>::new();
+        let mut held = BTreeMap::<Arc<str>, (usize, usize)>::new();
         for id in self.ids(|entry| entry.reply.is_some()) {
             let entry = &self.jobs[&id];
             let (reserved, limit) = (self.synthesis_bytes(&entry.key), self.limit(id.priority()));
             let window = if reserved == 0 { 1 } else { self.window(entry) };
-            let held = held.entry(entry.key.name.clone()).or_default();
+            let most_at_once = self.most_at_once(entry);
+            let (held, making) = held.entry(entry.key.name.clone()).or_default();
+            *making += entry.count(|step| matches!(step, Step::Synthesizing { .. }));
             *held += entry.count(|step| {
                 matches!(step, Step::Synthesizing { .. } | Step::Ready(_) | Step::Proving(_))
             });
@@ -28,12 +30,13 @@ impl State {
             let Some(job) = &entry.job else { continue };
             let parts = entry.parts.iter_mut().enumerate();
             let pending = parts.filter(|(_, part)| matches!(part.step, Step::Pending));
-            for (partition, part) in pending.take(window.saturating_sub(*held)) {
+            let more = window.saturating_sub(*held).min(most_at_once.saturating_sub(*making));
+            for (partition, part) in pending.take(more) {
                 used = used.saturating_add(reserved);
                 if used > limit {
                     return;
                 }
-                *held += 1;
+                (*held, *making) = (*held + 1, *making + 1);
                 part.step = Step::Synthesizing { reserved };
                 entry.started.get_or_insert(self.now);
                 let (job, span) = (job.clone(), entry.span.clone());
@@ -44,17 +47,32 @@ impl State {
 
     /// How many witnesses of this job's key may exist at once.
     fn window(&self, entry: &Entry) -> usize {
-        let call = |lane| {
-            if self.is_streamed(lane, &entry.key.name) {
-                self.share(entry) * self.config.max_batch_size.max(1)
-            } else {
-                1
+        let name = &entry.key.name;
+        let for_lane = |lane| {
+            let (share, batch) = (self.share(entry), self.batch_size(lane, name));
+            match self.shares_passes(lane, name) {
+                // Witnesses for a second batch would take their memory from the key's cache.
+                true if batch > 1 && self.disk_bytes(lane, name) > 0 => share * batch,
+                true => CALLS_IN_FLIGHT * share * batch,
+                false => CALLS_IN_FLIGHT,
             }
         };
-        let calls: usize = self.lanes_for(&entry.key).map(call).sum();
-        let lanes = self.lanes_for(&entry.key).count();
-        // A streamed call lasts so long that the next but one is made while it runs.
-        (CALLS_IN_FLIGHT * calls).max(CALLS_IN_FLIGHT * lanes + self.config.lookahead)
+        self.lanes_for(&entry.key).map(for_lane).sum::<usize>().max(self.lead(entry))
+    }
+
+    /// How many of them may be in the making, when each takes twice its size.
+    fn most_at_once(&self, entry: &Entry) -> usize {
+        let is_idle = |lane: usize| self.lanes[lane].calls.is_empty();
+        if self.lanes_for(&entry.key).any(is_idle) { usize::MAX } else { self.lead(entry) }
+    }
+
+    pub(super) fn is_synthesizing(&self, name: &str) -> bool {
+        let mut entries = self.jobs.values().filter(|entry| &*entry.key.name == name);
+        entries.any(|entry| entry.count(|step| matches!(step, Step::Synthesizing { .. })) > 0)
+    }
+
+    fn lead(&self, entry: &Entry) -> usize {
+        CALLS_IN_FLIGHT * self.lanes_for(&entry.key).count() + self.config.lookahead
     }
 
     pub fn synthesized(

@@ -9,7 +9,7 @@ use crate::Priority::{Critical, High, Low, Normal};
 use crate::Role::{Fallback, Regular, Urgent};
 use crate::{Config, Error};
 
-fn one_card(config: Config) -> Simulation {
+pub fn one_card(config: Config) -> Simulation {
     Simulation::new(config, &[Regular])
 }
 
@@ -19,15 +19,15 @@ fn streamed(max_batch_size: usize) -> Simulation {
     sim
 }
 
-fn submit_sectors(sim: &mut Simulation, count: usize) -> Vec<u64> {
+pub fn submit_sectors(sim: &mut Simulation, count: usize) -> Vec<u64> {
     (0..count).map(|_| sim.submit(&key("porep"), 10, Normal).unwrap()).collect()
 }
 
-fn call_sizes(sim: &Simulation) -> Vec<usize> {
+pub fn call_sizes(sim: &Simulation) -> Vec<usize> {
     sim.calls.iter().map(|(_, tags)| tags.len()).collect()
 }
 
-fn loaded_names(sim: &Simulation) -> Vec<&str> {
+pub fn loaded_names(sim: &Simulation) -> Vec<&str> {
     sim.loads.iter().map(|(_, name)| &**name).collect()
 }
 
@@ -277,10 +277,16 @@ fn every_job_of_a_random_mix_ends_with_its_own_proofs_or_an_error() {
     for seed in 0..300 {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let memory_budget = witness_bytes() * rng.gen_range(4..60);
-        let max_batch_size = rng.gen_range(1..5);
+        let max_batch_size = rng.gen_range(0..5);
         let config = Config { memory_budget, max_batch_size, ..Config::default() };
         let mut sim = Simulation::new(config, &[Regular, Urgent, Regular][..rng.gen_range(1..=3)]);
         (sim.is_streamed, sim.keys_per_card) = (rng.r#gen(), rng.gen_range(2..4));
+        sim.is_elastic = rng.r#gen();
+        if sim.is_elastic {
+            sim.keys_per_card = usize::MAX;
+            sim.disk_bytes = u64::from(sim.is_streamed) * (rng.gen_range(0..3) << 33);
+            sim.crowded_until = Duration::from_secs(rng.gen_range(0..30));
+        }
         let mut faults = ChaCha8Rng::seed_from_u64(seed);
         sim.fault = Box::new(move |_, _| faults.gen_bool(0.02).then_some(Cause::InvalidProof));
         let keys = [key("a"), key("b"), key("c"), key("winning").reserved()];

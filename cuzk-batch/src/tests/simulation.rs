@@ -14,7 +14,7 @@ use group::prime::PrimeCurveAffine;
 
 use crate::state::{Action, JobId, Lane, Opened, State};
 use crate::status::Stage;
-use crate::{Config, Job, Key, Priority, Proved, Result, Role};
+use crate::{Config, Job, Key, Loaded, Priority, Proved, Result, Role};
 
 pub const PARTITION: Duration = Duration::from_secs(1);
 pub const WITNESS: Duration = Duration::from_millis(300);
@@ -67,15 +67,28 @@ pub fn key(name: &str) -> Key {
     Key::new(name, || unreachable!(), || unreachable!()).with_witness_bytes(witness_bytes())
 }
 
-struct FakeKey(VerifyingKey, Placement);
+struct FakeKey {
+    verifying_key: VerifyingKey,
+    placement: Placement,
+    is_elastic: bool,
+    disk_bytes: u64,
+}
 
 impl LoadedKey for FakeKey {
     fn verifying_key(&self) -> &VerifyingKey {
-        &self.0
+        &self.verifying_key
     }
 
     fn placement(&self) -> Placement {
-        self.1
+        self.placement
+    }
+
+    fn is_elastic(&self) -> bool {
+        self.is_elastic
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        self.disk_bytes
     }
 }
 
@@ -92,6 +105,12 @@ pub struct Simulation {
     pub state: State,
     pub now: Duration,
     pub is_streamed: bool,
+    pub is_elastic: bool,
+    pub disk_bytes: u64,
+    /// Until then another program holds every card.
+    pub crowded_until: Duration,
+    /// The lane and time of each release of a card's memory.
+    pub releases: Vec<(usize, Duration)>,
     pub keys_per_card: usize,
     pub fault: Box<dyn FnMut(usize, Tag) -> Option<Cause>>,
     /// The lane and tasks of each call that ran, in order.
@@ -114,6 +133,10 @@ impl Simulation {
             state: State::new(config, roles.iter().enumerate().map(lane).collect(), origin),
             now: Duration::ZERO,
             is_streamed: false,
+            is_elastic: false,
+            disk_bytes: 0,
+            crowded_until: Duration::ZERO,
+            releases: Vec::new(),
             keys_per_card: usize::MAX,
             fault: Box::new(|_, _| None),
             calls: Vec::new(),
@@ -139,6 +162,13 @@ impl Simulation {
         Ok(number)
     }
 
+    pub fn preload(&mut self, key: &Key) -> Receiver<Result<Loaded>> {
+        let (reply, result) = oneshot::channel();
+        self.state.preload(key, reply).unwrap();
+        self.act();
+        result
+    }
+
     pub fn cancel(&mut self, job: u64) {
         self.state.fail(self.jobs[job as usize].0, crate::Error::Cancelled);
         self.act();
@@ -158,6 +188,9 @@ impl Simulation {
 
     pub fn run_for(&mut self, time: Duration) {
         let end = self.now + time;
+        for tick in 1..=time.as_secs() {
+            self.after(Duration::from_secs(tick), |_| ());
+        }
         while self.events.first_key_value().is_some_and(|(at, _)| at.0 <= end) {
             self.step();
         }
@@ -169,6 +202,9 @@ impl Simulation {
     pub fn finish(&mut self) {
         while !self.events.is_empty() {
             self.step();
+            if self.events.is_empty() && self.now < self.crowded_until + PARTITION {
+                self.after(PARTITION, |_| ());
+            }
         }
         let status = self.state.status();
         assert!(status.jobs.is_empty(), "{:?}", status.jobs);
@@ -192,6 +228,7 @@ impl Simulation {
         for action in self.state.plan() {
             match action {
                 Action::Run(chore) => chore(),
+                Action::Release { lane } => self.releases.push((lane, self.now)),
                 Action::Synthesize { id, partition, job, .. } => self.after(WITNESS, move |this| {
                     this.state.synthesized(id, partition, job.synthesis.witness(partition), WITNESS)
                 }),
@@ -255,6 +292,8 @@ impl Simulation {
         };
         let (time, result) = if task.cancel.is_cancelled() {
             (Duration::ZERO, Err(Cause::Cancelled))
+        } else if self.now < self.crowded_until {
+            (Duration::ZERO, Err(Cause::OutOfDeviceMemory { needed: 2 << 20, free: 1 << 20 }))
         } else {
             let tag = tag_of(&task);
             (PARTITION, (self.fault)(lane, tag).map_or_else(|| Ok(proof_of(tag)), Err))
@@ -280,7 +319,9 @@ impl Simulation {
             ic: Vec::new(),
         };
         let placement = Placement { resident_bytes: 1, streamed_bytes: self.is_streamed.into() };
-        let loaded = Arc::new(FakeKey(verifying_key, placement));
+        let Self { is_elastic, disk_bytes, .. } = *self;
+        let loaded = Arc::new(FakeKey { verifying_key, placement, is_elastic, disk_bytes });
+        let keys = &mut self.cards[lane].keys;
         keys.push(Arc::downgrade(&loaded));
         self.loads.push((lane, key.name.to_string()));
         Ok(Opened { key: loaded, written: Some(UNIX_EPOCH), pinned: Some(0) })

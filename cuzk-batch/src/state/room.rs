@@ -1,0 +1,74 @@
+//! Sharing a card with other programs: waiting for room, and giving it back when idle.
+
+use std::time::{Duration, Instant};
+
+use tracing::warn;
+
+use super::keys::Slot;
+use super::{Action, JobId, State};
+use crate::{Error, Role};
+
+/// How often a key that found no room is tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// A key's calls have found the card taken by another program.
+#[derive(Clone, Copy)]
+pub(super) struct Crowding {
+    since: Instant,
+    last_tried: Instant,
+}
+
+impl State {
+    /// Whether `name` must wait before its next call to `lane`.
+    pub(super) fn is_crowded_out(&self, lane: usize, name: &str) -> bool {
+        match self.lanes[lane].slots.get(name) {
+            Some(Slot::Loaded { crowding: Some(crowding), .. }) => {
+                self.now - crowding.last_tried < RETRY_AFTER
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn found_room(&mut self, lane: usize, name: &str) {
+        if let Some(Slot::Loaded { crowding, .. }) = self.lanes[lane].slots.get_mut(name) {
+            *crowding = None;
+        }
+    }
+
+    /// Lets job `id` wait for room, or fails it if it has waited long enough.
+    pub(super) fn found_no_room(&mut self, lane: usize, id: JobId, cause: cuzk_core::Error) {
+        let Some(entry) = self.jobs.get(&id) else { return };
+        let (state, mut since) = (&mut self.lanes[lane], self.now);
+        if let Some(Slot::Loaded { crowding, .. }) = state.slots.get_mut(&entry.key.name) {
+            match crowding {
+                Some(crowding) => since = crowding.since,
+                None => warn!(device = %state.device, %cause, "waiting for room on the card"),
+            }
+            *crowding = Some(Crowding { since, last_tried: self.now });
+        }
+        if entry.reply.is_none() || self.now - since.max(entry.submitted) >= self.config.max_room_wait {
+            let device = Box::new(state.device.clone());
+            self.fail(id, Error::Device { device, cause });
+        }
+    }
+
+    /// Has each prover that has been quiet for long enough give its card back.
+    pub(super) fn release_quiet_cards(&mut self) {
+        for lane in 0..self.lanes.len() {
+            let state = &self.lanes[lane];
+            let is_busy = !state.calls.is_empty()
+                || state.is_loading()
+                || self.jobs.values().any(|entry| self.wants(lane, entry));
+            let state = &mut self.lanes[lane];
+            let quiet = state.last_busy.map(|since| self.now - since);
+            if is_busy {
+                state.last_busy = Some(self.now);
+            } else if state.role != Role::Urgent
+                && self.config.release_after.is_some_and(|limit| quiet >= Some(limit))
+            {
+                state.last_busy = None;
+                self.actions.push(Action::Release { lane });
+            }
+        }
+    }
+}
