@@ -11,12 +11,11 @@ ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/ca
 ARG CUZK_CUDA_ARCHS=
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release -p cuzk-cli \
+RUN cargo build --locked --release -p cuzk-cli --features cuda \
     && install -sD target/release/cuzk /out/cuzk \
-    && cargo build --locked --release -p cuzk-cli --features cuda \
-    && install -s target/release/cuzk /out/cuzk-cuda
+    && ln -s cuzk /out/cuzk-cuda
 
-# cuzk links only to the driver's library, which NVIDIA's container runtime supplies.
+# cuzk needs only the driver's library, which NVIDIA's container runtime supplies, and starts without it.
 FROM ubuntu:24.04
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates jq ocl-icd-libopencl1 \

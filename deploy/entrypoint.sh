@@ -7,16 +7,6 @@ say() {
     printf 'entrypoint: %s\n' "$*" >&2
 }
 
-# The CUDA build cannot be loaded without NVIDIA's driver library. The default build can.
-cuzk=cuzk
-if command -v cuzk-cuda >/dev/null; then
-    if cuzk-cuda --version >/dev/null; then
-        cuzk="cuzk-cuda"
-    else
-        say "warning: the CUDA build does not start, so only OpenCL and the CPU are left; for CUDA, run with --gpus all"
-    fi
-fi
-
 # memcheck and fetch must see the settings and the key folder that the daemon will.
 settings=() keys=() previous=
 for argument; do
@@ -35,7 +25,7 @@ summarise='
     def gib: . / 1073741824 | floor;
     "a budget of \(.memory.budget_bytes | gib) GiB, and \(.gpus | length) GPUs",
     if (.gpus | length) > 0 and .can_pin != true then "warning: no GPU could pin host memory" else empty end'
-if report=$(timeout --kill-after=5 "${CUZK_MEMCHECK_TIMEOUT:-120}" "$cuzk" memcheck --json "${settings[@]}") &&
+if report=$(timeout --kill-after=5 "${CUZK_MEMCHECK_TIMEOUT:-120}" cuzk memcheck --json "${settings[@]}") &&
     summary=$(jq --exit-status --raw-output "$summarise" <<<"$report" 2>/dev/null) && [[ -n $summary ]]; then
     while read -r line; do say "$line"; done <<<"$summary"
 else
@@ -49,10 +39,10 @@ if ((${#wanted[@]} > 0)); then
         set -- "$@" "${keys[@]}"
     fi
     # As process 1, this shell would ignore `docker stop` for the hours that a download takes.
-    "$cuzk" params fetch "${keys[@]}" -- "${wanted[@]}" &
+    cuzk params fetch "${keys[@]}" -- "${wanted[@]}" &
     trap 'kill $!; exit 143' TERM INT
     wait $!
     trap - TERM INT
 fi
 
-exec "$cuzk" serve "$@"
+exec cuzk serve "$@"

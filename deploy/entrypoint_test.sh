@@ -11,13 +11,8 @@ cd "$scratch"
 mkdir bin
 cat >bin/cuzk <<'SCRIPT'
 #!/usr/bin/env bash
-name=${0##*/}
-[[ $name == cuzk-cuda && -n ${NO_DRIVER-} ]] && exit 127
-case $1 in
-    --version) exit 0 ;;
-    serve) echo $$ >daemon.pid ;;
-esac
-echo "$name$(printf ' [%s]' "$@")" >>calls
+[[ $1 == serve ]] && echo $$ >daemon.pid
+echo "cuzk$(printf ' [%s]' "$@")" >>calls
 case $1 in
     memcheck) eval "$MEMCHECK" ;;
     params) eval "${FETCH-}" ;;
@@ -87,16 +82,6 @@ expect "$(grep -c serve calls)" 0
 CUZK_FETCH=32GiB FETCH='sleep 0.5; kill $PPID; exec sleep 60' start
 ends_with 143
 expect "$(grep -c serve calls)" 0
-
-echo "It takes the CUDA build only if that starts"
-cp bin/cuzk bin/cuzk-cuda
-start
-ends_with 0
-expect "$(tail -n 1 calls)" "cuzk-cuda [serve]"
-NO_DRIVER=1 start
-ends_with 0
-expect "$(tail -n 1 calls)" "cuzk [serve]"
-logged "the CUDA build does not start"
 
 echo "It reads the real memcheck, and the real daemon gets its signal"
 rm bin/*

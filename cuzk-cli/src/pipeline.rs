@@ -20,7 +20,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Opens the device while the shape is recorded and the key's pages are brought in.
+    /// Opens the device while the shape is recorded.
     pub fn from_folder(
         device: impl FnOnce() -> Result<Arc<dyn Prover>>,
         folder: &KeyFolder,

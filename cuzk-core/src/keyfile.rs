@@ -70,10 +70,19 @@ impl Parameters {
         }
     }
 
-    /// Reads the whole prepared key, and checks that it is undamaged and was made from this key.
+    /// Checks that the prepared key is whole and was made from this key. It reads no points.
+    pub fn check_prepared_head(&self) -> Result<()> {
+        self.open_prepared().map(drop)
+    }
+
+    /// The same, and then reads all its points to check that they are undamaged.
     pub fn check_prepared(&self) -> Result<()> {
+        self.open_prepared()?.check_sum()
+    }
+
+    fn open_prepared(&self) -> Result<Prepared> {
         let none = || Error::Input(format!("the key {} is not prepared", self.storage.origin()));
-        Prepared::open(self.prepared.as_ref().ok_or_else(none)?, self)?.check_sum()
+        Prepared::open(self.prepared.as_ref().ok_or_else(none)?, self)
     }
 
     /// The key that checks this key's proofs.

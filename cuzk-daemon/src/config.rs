@@ -120,6 +120,7 @@ pub(crate) struct Gpus {
     pub gpu_threads: u16,
     pub cores: Vec<usize>,
     pub vram_limit: Option<Text<Size>>,
+    pub release_after: Option<Text<Time>>,
     pub cpu_fallback: bool,
     pub portable_arithmetic: bool,
     #[serde(skip)]
@@ -133,6 +134,7 @@ pub(crate) struct Scheduler {
     pub max_batch_size: u16,
     pub max_batch_wait_ms: u64,
     pub max_jobs: NonZeroUsize,
+    pub max_room_wait: Text<Time>,
     sort_by_type: Option<bool>,
 }
 
@@ -143,6 +145,7 @@ impl Default for Scheduler {
             max_batch_size: library.max_batch_size as u16,
             max_batch_wait_ms: library.max_batch_wait.as_millis() as u64,
             max_jobs: NonZeroUsize::new(library.max_jobs).unwrap_or(NonZeroUsize::MIN),
+            max_room_wait: Text(Time(library.max_room_wait)),
             sort_by_type: None,
         }
     }
@@ -184,6 +187,7 @@ impl Default for Pipeline {
 #[serde(default)]
 pub(crate) struct Srs {
     param_cache: Option<PathBuf>,
+    prepared_dir: Option<PathBuf>,
     pub preload: Vec<Text<CircuitId>>,
 }
 
@@ -300,6 +304,7 @@ impl Config {
 
     /// Where the daemon looks for keys.
     pub fn key_folder(&self) -> KeyFolder {
-        KeyFolder::new(self.srs.param_cache.as_deref().unwrap_or(Path::new(DEFAULT_KEY_FOLDER)))
+        let keys = self.srs.param_cache.as_deref().unwrap_or(Path::new(DEFAULT_KEY_FOLDER));
+        KeyFolder::new(keys).with_prepared_folder(self.srs.prepared_dir.as_deref().unwrap_or(keys))
     }
 }

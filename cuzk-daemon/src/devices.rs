@@ -22,12 +22,12 @@ pub struct Devices {
     pub rejected: Vec<(Device, cuzk::Error)>,
 }
 
-/// With `urgent`, the first good device gets a second prover, whose host work runs in that pool.
-pub fn open(config: &Gpus, urgent: Option<&Arc<ThreadPool>>) -> Result<Devices> {
+/// The first good device gets a second prover for WinningPoSt, whose host work runs in `urgent`.
+pub fn open(config: &Gpus, urgent: &Arc<ThreadPool>) -> Result<Devices> {
     let host_pool = || pool("cuzk-host", config.gpu_threads, &config.cores);
     // A setting that is wrong is no fault of a device.
     drop(host_pool()?);
-    let mut urgent = urgent;
+    let mut urgent = Some(urgent);
     let workers_on = |device: &Device| {
         let mut options = options(config, device)?;
         options.pool = Some(host_pool().map_err(|why| cuzk::Error::Device(why.to_string()))?);

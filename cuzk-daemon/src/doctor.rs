@@ -60,32 +60,37 @@ pub fn examine(config: &Config, mut report: impl FnMut(Finding)) {
         };
         report(Finding::Good(format!("{name} passes its self-test")));
         if let Some(others) = devices::taken_by_others(prover.memory()).map(ByteSize) {
-            report(Finding::Doubtful(format!("another process holds {others} of {name}; stop it")));
+            report(Finding::Doubtful(format!("other programs hold {others} of {name}")));
         }
         for &id in keys.usable.keys() {
             let on = format!("{id} on device {}", device.index);
-            report(match try_key(&*prover, &keys, id, *budget.as_ref().unwrap_or(&u64::MAX)) {
-                Ok(placement) => Finding::Good(format!("{on}: {placement}")),
-                Err(error) => Finding::Fault(format!("{on}: {error}")),
-            });
+            let tried = try_key(&*prover, &keys, id, *budget.as_ref().unwrap_or(&u64::MAX), &on);
+            report(tried.unwrap_or_else(|error| Finding::Fault(format!("{on}: {error}"))));
         }
     }
 }
 
-fn try_key(prover: &dyn Prover, keys: &Keys, id: CircuitId, budget: u64) -> crate::Result<String> {
+fn try_key(prover: &dyn Prover, keys: &Keys, id: CircuitId, budget: u64, on: &str) -> crate::Result<Finding> {
     let (parameters, shape) = (keys.open(id)?, Arc::new(id.shape()?));
     let decoded = if prover.memory().is_none() { parameters.as_bytes().len() } else { 0 };
     let needed = (decoded + shape.bytes()) as u64 + 2 * id.witness_bytes();
     if needed > budget {
         return Err(batch::Error::TooLarge { needed, budget }.into());
     }
-    let placement = block_on(prover.load(shape, parameters))?.placement();
-    let resident = ByteSize(placement.resident_bytes);
-    Ok(match placement.streamed_bytes {
-        0 => format!("the key is resident, {resident}"),
+    let wants_prepared = parameters.prepared_path().is_some();
+    let key = block_on(prover.load(shape, parameters))?;
+    let (placement, resident) = (key.placement(), ByteSize(key.placement().resident_bytes));
+    let name = if key.is_prepared() { "prepared key" } else { "key" };
+    let place = match placement.streamed_bytes {
+        0 => format!("the {name} is resident, {resident}"),
         streamed => format!(
-            "the key is streamed, {} on each pass, with {resident} resident",
+            "the {name} is streamed, {} on each pass, with {resident} resident",
             ByteSize(streamed)
         ),
+    };
+    Ok(if wants_prepared && !key.is_prepared() {
+        Finding::Doubtful(format!("{on}: {place}; its prepared key is stale or damaged, so run `cuzk params prepare {id}`"))
+    } else {
+        Finding::Good(format!("{on}: {place}"))
     })
 }

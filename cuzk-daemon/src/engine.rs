@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use cuzk::batch::{self, Job, Priority, Proved, Scheduler, Ticket};
+use cuzk::Placement;
+use cuzk::batch::{self, Job, Loaded, Priority, Proved, Scheduler, Ticket};
 use cuzk::filecoin::{CircuitId, Kind, Request, Srs, Submission, fixture};
 use futures::channel::oneshot;
 use futures::executor::block_on;
 use rayon::ThreadPool;
-use tracing::info;
+use tracing::{error, info};
 
 use crate::config::Config;
 use crate::keys::Keys;
@@ -69,17 +70,15 @@ impl From<batch::Error> for Failure {
 }
 
 impl Engine {
-    /// Returns once every device is tested, and every key that must be loaded at start is.
+    /// Returns once every device is tested, and the WinningPoSt and preloaded keys are loaded.
     pub fn start(config: &Config) -> Result<Self> {
         let budget = config.memory_budget()?;
         info!("the memory budget is {}", ByteSize(budget));
         let keys = Keys::survey(config.key_folder(), config.allow_dev_params);
-        let winning = keys.usable.keys().copied().filter(|id| id.kind() == Kind::WinningPost);
-        let winning: Vec<_> = winning.collect();
         let pool = |name| devices::pool(name, config.synthesis.threads, &config.synthesis.cores);
         let (pool, urgent_pool, urgent_host) =
             (pool("cuzk-synth")?, pool("cuzk-urgent")?, pool("cuzk-urgent-host")?);
-        let devices = devices::open(&config.gpus, (!winning.is_empty()).then_some(&urgent_host))?;
+        let devices = devices::open(&config.gpus, &urgent_host)?;
 
         let intake_bytes = intake::cost(config.daemon.max_message_size.0.0).min(budget / 4);
         let mut limits = batch::Config::default();
@@ -88,6 +87,8 @@ impl Engine {
         limits.max_batch_size = config.scheduler.max_batch_size.into();
         limits.max_batch_wait = Duration::from_millis(config.scheduler.max_batch_wait_ms);
         limits.max_jobs = config.scheduler.max_jobs.get();
+        limits.max_room_wait = config.scheduler.max_room_wait.0.0;
+        limits.release_after = config.gpus.release_after.map(|time| time.0.0);
         limits.lookahead = config.pipeline.synthesis_lookahead.into();
         limits.eviction_min_idle = config.memory.eviction_min_idle.0.0;
         limits.synthesis_pool = Some(pool.clone());
@@ -97,11 +98,20 @@ impl Engine {
         let engine = Self { scheduler, keys, rejected, intake_bytes, pool, urgent_pool };
 
         // These first, so that no other key takes their room.
-        winning.into_iter().try_for_each(|id| engine.rehearse(id))?;
-        for id in &config.srs.preload {
-            let placement = block_on(engine.scheduler.preload(engine.keys.get(id.0))?)?.placement;
-            let (resident, streamed) = (placement.resident_bytes, placement.streamed_bytes);
-            info!("{}: {} resident, {} streamed", id.0, ByteSize(resident), ByteSize(streamed));
+        let of_kind = |kind| engine.keys.usable.keys().copied().filter(move |id| id.kind() == kind);
+        for id in of_kind(Kind::WinningPost) {
+            if let Err(error) = engine.rehearse(id) {
+                error!("cannot prove {id}: {error}");
+            }
+        }
+        for id in config.srs.preload.iter().map(|id| id.0) {
+            log_load(id, engine.scheduler.preload(engine.keys.get(id)).and_then(block_on));
+        }
+        // These can take a minute on a cold disk, for which no WinningPoSt should wait.
+        for id in of_kind(Kind::WindowPost) {
+            let ticket = engine.scheduler.preload(engine.keys.get(id));
+            let wait = move || log_load(id, ticket.and_then(block_on));
+            std::thread::Builder::new().name("cuzk-preload".to_owned()).spawn(wait)?;
         }
         Ok(engine)
     }
@@ -143,6 +153,17 @@ impl Engine {
         let mut job = Job::new(self.keys.get(parsed.request.circuit()), parsed.request.clone());
         (job.label, job.priority, job.request_bytes) = (label.to_owned(), priority, request_bytes);
         self.scheduler.submit(job)
+    }
+}
+
+/// A key that cannot be loaded costs only its own jobs.
+fn log_load(id: CircuitId, outcome: batch::Result<Loaded>) {
+    match outcome {
+        Ok(Loaded { placement: Placement { resident_bytes, streamed_bytes }, .. }) => {
+            info!("{id}: {} resident, {} streamed", ByteSize(resident_bytes), ByteSize(streamed_bytes));
+        }
+        Err(batch::Error::Cancelled) => {}
+        Err(error) => error!("cannot load {id}: {error}"),
     }
 }
 

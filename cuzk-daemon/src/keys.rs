@@ -52,7 +52,10 @@ impl Source {
         let source = self.clone();
         let parameters = move || {
             let (parameters, provenance) = source.open(id)?;
-            info!("loading the {id} key");
+            match parameters.prepared_path() {
+                Some(path) => info!("loading the {id} key, with the prepared key {path:?}"),
+                None => info!("loading the {id} key"),
+            }
             if let Some(warning) = provenance.warning() {
                 warn!("{id}: {warning}");
                 source.official().remove(&id);

@@ -105,6 +105,7 @@ impl Snapshot<'_> {
                 "circuit_id": key.name, "bytes": bytes,
                 "last_used_secs_ago": key.idle.as_secs_f64(), "evictable": key.evictable,
                 "streamed_bytes": key.placement.unwrap_or_default().streamed_bytes,
+                "disk_bytes": key.disk_bytes, "prepared": key.is_prepared,
             })
         };
         let loaded = keys.iter().filter(|key| key.placement.is_some());

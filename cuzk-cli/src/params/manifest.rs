@@ -83,7 +83,15 @@ pub fn list(folder: &KeyFolder) -> Result<()> {
             Ok((key, provenance)) => {
                 let whose =
                     if provenance == Provenance::Official { "official" } else { "development" };
-                format!("{whose}, {}", ByteSize(key.as_bytes().len() as u64))
+                let form = match key.prepared_path().map(|_| key.check_prepared_head()) {
+                    None => String::new(),
+                    Some(Ok(())) => ", prepared".to_owned(),
+                    Some(Err(Error::DamagedKey { cause, .. })) => {
+                        format!("; its prepared key cannot be used: {cause}")
+                    }
+                    Some(Err(error)) => format!("; {error}"),
+                };
+                format!("{whose}, {}{form}", ByteSize(key.as_bytes().len() as u64))
             }
             Err(Error::MissingKey { path }) if path == folder.params_path(id) => {
                 "missing".to_owned()

@@ -11,7 +11,7 @@ use cuzk::{Destination, Error, Parameters, Prover, Relation, Shape, Trapdoor};
 use futures::executor::block_on;
 
 use super::generate;
-use super::manifest::{Circuits, named};
+use super::manifest::Circuits;
 use crate::args::DeviceArgs;
 use crate::files::Output;
 use crate::pipeline::beside;
@@ -57,7 +57,7 @@ pub fn generate_both(
 fn open_all(folder: &KeyFolder, circuits: &[Circuits]) -> Result<Vec<(CircuitId, Parameters)>> {
     let mut keys = Vec::new();
     for circuit in circuits {
-        let (ids, before) = (named(slice::from_ref(circuit)), keys.len());
+        let (ids, before) = (Circuits::named(slice::from_ref(circuit)), keys.len());
         for &id in &ids {
             match folder.open_plain(id) {
                 Err(Error::MissingKey { path }) if ids.len() > 1 && path == folder.params_path(id) => {

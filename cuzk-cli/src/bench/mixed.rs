@@ -1,0 +1,258 @@
+//! `cuzk bench mixed`: both PoSts while sectors are sealing, on one device, as the daemon runs them.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use cuzk::batch::{Job, Key, Priority, Role, Scheduler, Worker};
+use cuzk::filecoin::Kind;
+use cuzk::{Prover, VerifyingKey};
+use futures::executor::block_on;
+use serde::Serialize;
+
+use super::keys::Source;
+use super::memory::{Sample, Usage, warn_if_shared, watch};
+use super::report::{KeyReport, usage_rows, write_rows};
+use super::run::{Measured, in_order};
+use super::settings::{self, ALSO_HELP, Common, Setup};
+use super::workload::{Fixtures, Workload};
+use crate::args::Identity;
+use crate::params::Circuits;
+use crate::pipeline::key_status;
+use crate::terminal::{Activity, seconds};
+
+const WINDOW_POSTS: usize = 2;
+/// The time from one WinningPoSt's proof to the next request.
+const WINNING_PAUSE: Duration = Duration::from_millis(500);
+/// A key takes the card from another by its second use, so its third is its best.
+const RUNS_ALONE: usize = 3;
+
+#[derive(Args)]
+pub struct Mixed {
+    /// The sector size, such as 32GiB
+    #[arg(value_name = "SIZE")]
+    circuits: Circuits,
+    #[command(flatten)]
+    common: Common,
+    /// How many sectors are sealing
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    sectors: u32,
+    /// Have Filecoin's own library verify the proofs of the mixed load afterwards
+    #[arg(long)]
+    reference: bool,
+    #[arg(
+        long, value_name = "OPTIONS", help = ALSO_HELP, allow_hyphen_values = true,
+        value_parser = settings::parse::<Setup>
+    )]
+    also: Vec<Setup>,
+    #[command(flatten, next_help_heading = "Options of one run")]
+    setup: Setup,
+}
+
+/// One kind of proof in the load.
+struct Part {
+    source: Arc<Source>,
+    workload: Workload,
+    priority: Priority,
+}
+
+/// A part whose key is on a scheduler.
+struct Caller<'a> {
+    part: &'a Part,
+    key: Key,
+    scheduler: &'a Scheduler,
+}
+
+struct Answer {
+    proof: Vec<u8>,
+    verifying_key: Arc<VerifyingKey>,
+    seconds: f64,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    device: String,
+    vram_limit_bytes: Option<u64>,
+    sectors: usize,
+    sector_alone_seconds: f64,
+    window_post_alone_seconds: f64,
+    window_post_seconds: Vec<f64>,
+    winning_posts: usize,
+    slowest_winning_post_seconds: f64,
+    /// From the first sector's request to the last proof of a sector or a WindowPoSt.
+    all_seconds: f64,
+    /// The sum of the times that the same jobs take alone.
+    all_alone_seconds: f64,
+    accepted_by_filecoin: usize,
+    porep_key: KeyReport,
+    window_post_key: KeyReport,
+    #[serde(flatten)]
+    usage: Option<Usage>,
+}
+
+impl Mixed {
+    pub fn run(&self) -> Result<()> {
+        let ids = Circuits::named(std::slice::from_ref(&self.circuits));
+        let part = |kind, requests, priority| -> Result<Part> {
+            let id = ids.iter().find(|id| id.kind() == kind);
+            let id = *id.context("give a sector size, such as 32GiB, and not one circuit")?;
+            let identity = Identity { miner: None, sector: None };
+            let workload = Fixtures::default().workload(id, false, requests, identity)?;
+            Ok(Part { source: Source::new(id, self.common.folder()), workload, priority })
+        };
+        self.common.traced(|_| {
+            let parts = [
+                part(Kind::WinningPost, 1, Priority::Critical)?,
+                part(Kind::Porep, self.sectors as usize, Priority::Normal)?,
+                part(Kind::WindowPost, 1, Priority::High)?,
+            ];
+            let runs: Vec<_> = [&self.setup].into_iter().chain(&self.also).collect();
+            self.common.run_each(&runs, |setup, _| self.measure(&parts, setup))
+        })
+    }
+
+    fn measure(&self, parts: &[Part; 3], setup: &Setup) -> Result<Report> {
+        let (prover, scheduler) = open(setup)?;
+        let load = |part| Caller::load(part, &*prover, &scheduler, setup);
+        let (winning, sealing, window) = (load(&parts[0])?, load(&parts[1])?, load(&parts[2])?);
+        winning.call(0)?;
+        let sectors = self.sectors as usize;
+        let sector_alone = sealing.alone(RUNS_ALONE - 1)?;
+
+        let activity = Activity::new("Proving the mixed load");
+        let pause = Duration::from_secs_f64(sector_alone / 3.0);
+        let sample = || Sample::of_this_process(prover.memory());
+        let (load, usage) = watch(sample, || mix(&winning, &sealing, &window, sectors, pause));
+        let ([winning_posts, sealed, window_posts], all_seconds) = load?;
+        drop(activity);
+        let key_of = |caller: &Caller| key_status(&scheduler, caller.part.source.id);
+        let (porep_key, window_post_key) = (key_of(&sealing)?, key_of(&window)?);
+
+        let window_alone = window.alone(RUNS_ALONE)?;
+        let times = |answers: &[Answer]| answers.iter().map(|answer| answer.seconds).collect::<Vec<_>>();
+        let mut report = Report {
+            device: prover.device().to_string(),
+            vram_limit_bytes: setup.device.vram_limit.map(|limit| limit.as_u64()),
+            sectors,
+            sector_alone_seconds: sector_alone,
+            window_post_alone_seconds: window_alone,
+            window_post_seconds: times(&window_posts),
+            winning_posts: winning_posts.len(),
+            slowest_winning_post_seconds: times(&winning_posts).into_iter().fold(0.0, f64::max),
+            all_seconds,
+            all_alone_seconds: sectors as f64 * sector_alone + WINDOW_POSTS as f64 * window_alone,
+            accepted_by_filecoin: 0,
+            porep_key: (&porep_key).into(),
+            window_post_key: (&window_post_key).into(),
+            usage,
+        };
+        let answers = parts.iter().zip([winning_posts, sealed, window_posts]);
+        for (part, answers) in answers.filter(|_| self.reference) {
+            let verifying_key = answers.first().map(|answer| answer.verifying_key.clone());
+            let proofs = answers.into_iter().map(|answer| answer.proof).collect();
+            report.accepted_by_filecoin += part.workload.judge(&Measured { proofs, verifying_key, srs: None })?;
+        }
+        Ok(report)
+    }
+}
+
+/// The ordinary prover, and a scheduler over it and an urgent one on the same device.
+fn open(setup: &Setup) -> Result<(Arc<dyn Prover>, Scheduler)> {
+    let prover = setup.device.open()?;
+    warn_if_shared(prover.memory());
+    let (device, mut options) = (prover.device(), setup.device.options());
+    (options.backend, options.device) = (device.backend.parse()?, Some(device.index));
+    (options.urgent, options.memory_limit) = (true, None);
+    let urgent = Worker::new(cuzk::open(options)?.value, Role::Urgent);
+    Ok((prover.clone(), Scheduler::new(setup.config(), [prover.into(), urgent])?))
+}
+
+/// Seals `sectors` at once, with a WindowPoSt after each of two pauses and WinningPoSts
+/// throughout. Gives the answers of each kind, and the seconds until the last.
+fn mix(
+    winning: &Caller,
+    sealing: &Caller,
+    window: &Caller,
+    sectors: usize,
+    pause: Duration,
+) -> Result<([Vec<Answer>; 3], f64)> {
+    let after_pause = |_| {
+        thread::sleep(pause);
+        window.call(0)
+    };
+    thread::scope(|scope| {
+        let (began, (running, stopped)) = (Instant::now(), mpsc::channel::<()>());
+        let winning_posts = scope.spawn(move || {
+            let mut answers = vec![winning.call(0)?];
+            while stopped.recv_timeout(WINNING_PAUSE) == Err(RecvTimeoutError::Timeout) {
+                answers.push(winning.call(0)?);
+            }
+            Ok(answers)
+        });
+        let window_posts = scope.spawn(|| (0..WINDOW_POSTS).map(after_pause).collect());
+        let join = |thread: thread::ScopedJoinHandle<'_, Result<Vec<Answer>>>| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        let sealed = in_order(sectors, sectors, |sector| sealing.call(sector))?;
+        let (window_posts, all_seconds) = (join(window_posts)?, began.elapsed().as_secs_f64());
+        drop(running);
+        Ok(([join(winning_posts)?, sealed, window_posts], all_seconds))
+    })
+}
+
+impl<'a> Caller<'a> {
+    /// `--prepared` speaks of the sealing key. A PoSt uses a prepared key if its folder has one.
+    fn load(part: &'a Part, prover: &dyn Prover, scheduler: &'a Scheduler, setup: &Setup) -> Result<Self> {
+        let id = part.source.id;
+        let setup = &Setup { prepared: setup.prepared && id.kind() == Kind::Porep, ..setup.clone() };
+        let _activity = Activity::new(format!("Loading the {id} key"));
+        let key = part.source.key(setup);
+        let key = if id.kind() == Kind::WinningPost { key.reserved() } else { key };
+        part.source.make(prover, setup)?;
+        block_on(scheduler.preload(&key)?)?;
+        part.source.check_form(&key_status(scheduler, id)?, setup)?;
+        Ok(Self { part, key, scheduler })
+    }
+
+    /// From a request's bytes to its verified proof.
+    fn call(&self, request: usize) -> Result<Answer> {
+        let began = Instant::now();
+        let request = Arc::new(self.part.workload.parse(request)?);
+        let mut job = Job::new(&self.key, request.clone());
+        job.priority = self.part.priority;
+        let proved = block_on(self.scheduler.submit(job)?)?;
+        let proof = request.join(&proved.proofs, &proved.verifying_key, None)?;
+        Ok(Answer { proof, verifying_key: proved.verifying_key, seconds: began.elapsed().as_secs_f64() })
+    }
+
+    /// The best of so many calls with nothing beside them.
+    fn alone(&self, runs: usize) -> Result<f64> {
+        let _activity = Activity::new(format!("Proving {} alone", self.part.source.id));
+        (0..runs).try_fold(f64::INFINITY, |best, _| Ok(best.min(self.call(0)?.seconds)))
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { device, sectors, winning_posts, .. } = self;
+        write!(f, "{sectors} sectors, {WINDOW_POSTS} WindowPoSts and {winning_posts} WinningPoSts on {device}")?;
+        let window_posts: Vec<_> = self.window_post_seconds.iter().copied().map(seconds).collect();
+        let beside = |mixed: String, alone| Some(format!("{mixed}; alone, {}", seconds(alone)));
+        let accepted = Some(self.accepted_by_filecoin).filter(|&count| count > 0);
+        let rows = [
+            ("WindowPoSt", beside(window_posts.join(", then "), self.window_post_alone_seconds)),
+            ("slowest WinningPoSt", Some(seconds(self.slowest_winning_post_seconds))),
+            ("all jobs", beside(seconds(self.all_seconds), self.all_alone_seconds)),
+            ("one sector alone", Some(seconds(self.sector_alone_seconds))),
+            ("PoRep key", self.porep_key.describe()),
+            ("WindowPoSt key", self.window_post_key.describe()),
+            ("VRAM limit", self.vram_limit_bytes.map(|limit| bytesize::ByteSize(limit).to_string())),
+            ("Filecoin's library", accepted.map(|count| format!("accepts {count} of {count} proofs"))),
+        ];
+        write_rows(f, rows.into_iter().chain(usage_rows(self.usage.as_ref())))
+    }
+}
