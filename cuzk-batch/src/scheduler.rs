@@ -62,8 +62,13 @@ impl Scheduler {
         let poller =
             thread::Builder::new().name("cuzk-scheduler".into()).spawn(poll).map_err(no_thread)?;
         let provers = workers.into_iter().map(|worker| worker.prover).collect();
-        let shared =
-            Arc::new(Shared { state: Mutex::new(state), provers, synthesis_pool, critical_pool, work });
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            provers,
+            synthesis_pool,
+            critical_pool,
+            work,
+        });
         let mut scheduler = Self { shared: shared.clone(), poller: Some(poller), clock: None };
         let (running, stopped) = channel();
         let tick = move || {
@@ -71,7 +76,8 @@ impl Scheduler {
                 shared.update(|_| ());
             }
         };
-        let clock = thread::Builder::new().name("cuzk-clock".into()).spawn(tick).map_err(no_thread)?;
+        let clock =
+            thread::Builder::new().name("cuzk-clock".into()).spawn(tick).map_err(no_thread)?;
         scheduler.clock = Some((running, clock));
         Ok(scheduler)
     }
@@ -154,7 +160,8 @@ impl Shared {
             Action::Load { lane, key, evicted } => shared.load(lane, key, evicted).boxed(),
             // A card that cannot do this will fail its next call, and is judged by that.
             Action::Release { lane } => async move {
-                let _ = AssertUnwindSafe(shared.provers[lane].release_memory()).catch_unwind().await;
+                let _ =
+                    AssertUnwindSafe(shared.provers[lane].release_memory()).catch_unwind().await;
                 let pinned = shared.provers[lane].memory().map(|memory| memory.pinned_host);
                 shared.update(|state| state.set_pinned(lane, pinned));
             }

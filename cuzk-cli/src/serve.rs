@@ -24,6 +24,9 @@ pub struct Serve {
     /// The key folder [default: srs.param_cache, else $FIL_PROOFS_PARAMETER_CACHE, else /data/zk/params]
     #[arg(long, value_name = "DIR")]
     params: Option<PathBuf>,
+    /// The folder of prepared keys [default: srs.prepared_dir, else the key folder]
+    #[arg(long, value_name = "DIR")]
+    prepared_dir: Option<PathBuf>,
     /// auto (CUDA, else an OpenCL GPU, never the CPU), cuda, opencl or cpu [default: gpus.backend, else auto]
     #[arg(long)]
     backend: Option<BackendChoice>,
@@ -41,6 +44,7 @@ impl Serve {
         overrides.file = self.config;
         overrides.listen = self.listen;
         overrides.params = self.params;
+        overrides.prepared_dir = self.prepared_dir;
         overrides.backend = self.backend;
         overrides.allow_dev_params = self.allow_dev_params;
         overrides.log_level = self.log_level;

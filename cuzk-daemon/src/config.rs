@@ -33,6 +33,8 @@ pub struct Overrides {
     pub listen: Option<Address>,
     /// The key folder.
     pub params: Option<PathBuf>,
+    /// The folder of prepared keys.
+    pub prepared_dir: Option<PathBuf>,
     /// The backend.
     pub backend: Option<BackendChoice>,
     /// The log filter.
@@ -233,6 +235,7 @@ impl Config {
         }
         let from_env = || variable("FIL_PROOFS_PARAMETER_CACHE").map(PathBuf::from);
         config.srs.param_cache = overrides.params.or(config.srs.param_cache).or_else(from_env);
+        config.srs.prepared_dir = overrides.prepared_dir.or(config.srs.prepared_dir);
         config.daemon.listen = overrides.listen.map_or(config.daemon.listen, Text);
         config.gpus.backend = overrides.backend.map_or(config.gpus.backend, Text);
         config.logging.level = overrides.log_level.unwrap_or(config.logging.level);

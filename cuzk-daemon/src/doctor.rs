@@ -70,7 +70,13 @@ pub fn examine(config: &Config, mut report: impl FnMut(Finding)) {
     }
 }
 
-fn try_key(prover: &dyn Prover, keys: &Keys, id: CircuitId, budget: u64, on: &str) -> crate::Result<Finding> {
+fn try_key(
+    prover: &dyn Prover,
+    keys: &Keys,
+    id: CircuitId,
+    budget: u64,
+    on: &str,
+) -> crate::Result<Finding> {
     let (parameters, shape) = (keys.open(id)?, Arc::new(id.shape()?));
     let decoded = if prover.memory().is_none() { parameters.as_bytes().len() } else { 0 };
     let needed = (decoded + shape.bytes()) as u64 + 2 * id.witness_bytes();
@@ -89,7 +95,9 @@ fn try_key(prover: &dyn Prover, keys: &Keys, id: CircuitId, budget: u64, on: &st
         ),
     };
     Ok(if wants_prepared && !key.is_prepared() {
-        Finding::Doubtful(format!("{on}: {place}; its prepared key is stale or damaged, so run `cuzk params prepare {id}`"))
+        Finding::Doubtful(format!(
+            "{on}: {place}; its prepared key is stale or damaged, so run `cuzk params prepare {id}`"
+        ))
     } else {
         Finding::Good(format!("{on}: {place}"))
     })

@@ -160,7 +160,11 @@ impl Engine {
 fn log_load(id: CircuitId, outcome: batch::Result<Loaded>) {
     match outcome {
         Ok(Loaded { placement: Placement { resident_bytes, streamed_bytes }, .. }) => {
-            info!("{id}: {} resident, {} streamed", ByteSize(resident_bytes), ByteSize(streamed_bytes));
+            info!(
+                "{id}: {} resident, {} streamed",
+                ByteSize(resident_bytes),
+                ByteSize(streamed_bytes)
+            );
         }
         Err(batch::Error::Cancelled) => {}
         Err(error) => error!("cannot load {id}: {error}"),

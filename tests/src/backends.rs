@@ -49,7 +49,7 @@ pub struct Configuration {
 }
 
 fn cpu(_all: bool) -> Result<Vec<Configuration>> {
-    let subject = Box::new(Rig::new(Cpu::default(), None)?);
+    let subject = Box::new(Rig::new(|_| Ok(Cpu::default()), None)?);
     let weights = Weight::Small..=Weight::Slow;
     Ok(vec![Configuration { suffix: "", weights, emulated: false, subject }])
 }
@@ -68,7 +68,7 @@ fn cuda(_all: bool) -> Result<Vec<Configuration>> {
 /// The first GPU, or failing that the first device of any kind.
 fn opencl(all: bool) -> Result<Vec<Configuration>> {
     let card = cuzk_opencl::gpus().ok().and_then(|gpus| gpus.first().map(|gpu| gpu.index));
-    let open = |options: &Options| cuzk_opencl::open(card.unwrap_or(0), options);
+    let open = move |options: &Options| cuzk_opencl::open(card.unwrap_or(0), options);
     gpu(open, cuzk_opencl::OpenCl::field_op, card.is_none(), all)
 }
 
@@ -79,16 +79,17 @@ fn opencl_portable(all: bool) -> Result<Vec<Configuration>> {
         let cause = "only an NVIDIA card has a choice of arithmetic".to_owned();
         return Err(Error::Unavailable { backend: "opencl", cause });
     };
-    let open = |options: &Options| {
+    let index = card.index;
+    let open = move |options: &Options| {
         let mut options = options.clone();
         options.portable_arithmetic = true;
-        cuzk_opencl::open(card.index, &options)
+        cuzk_opencl::open(index, &options)
     };
     gpu(open, cuzk_opencl::OpenCl::field_op, false, all)
 }
 
 fn gpu<B: Backend>(
-    open: impl Fn(&Options) -> Result<B>,
+    open: impl Fn(&Options) -> Result<B> + Copy + 'static,
     field_op: FieldProbe<B>,
     emulated: bool,
     all: bool,
@@ -107,7 +108,12 @@ fn gpu<B: Backend>(
         options.pair_rounds = pair_rounds;
         // Just above the table of roots, so that workspaces come in several buffers.
         options.max_allocation = (suffix == "-streamed").then_some(20 << 20);
-        let subject = Box::new(Rig::new(open(&options)?, Some(field_op))?);
+        let open = move |memory_limit| {
+            let mut options = options.clone();
+            options.memory_limit = memory_limit;
+            open(&options)
+        };
+        let subject = Box::new(Rig::new(open, Some(field_op))?);
         Ok(Configuration { suffix, weights, emulated, subject })
     };
     configurations.into_iter().filter(|each| all || each.0.is_empty()).map(configure).collect()

@@ -165,6 +165,10 @@ fn run_case(
                 }
                 Needs::Arithmetic => configuration.suffix.is_empty(),
                 Needs::Points => true,
+                Needs::OwnMemory => {
+                    configuration.suffix.is_empty()
+                        && configuration.subject.prover().memory().is_some()
+                }
             }
     };
     let mut chosen = Vec::new();

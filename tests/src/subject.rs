@@ -34,6 +34,9 @@ pub trait Subject {
     /// The prover on this backend.
     fn prover(&self) -> &dyn Prover;
 
+    /// Another prover on the same device, which may use so many bytes of its memory.
+    fn with_memory_limit(&self, bytes: u64) -> Result<Box<dyn Prover>>;
+
     /// Whether the backend has field arithmetic of its own, and not blst's.
     fn has_own_fields(&self) -> bool;
 
@@ -78,12 +81,16 @@ pub type FieldProbe<B> = fn(&B, FieldId, FieldOp, &[u64], &[u64]) -> Result<Vec<
 pub struct Rig<B> {
     prover: Groth16<B>,
     field_op: Option<FieldProbe<B>>,
+    open: Box<dyn Fn(Option<u64>) -> Result<B>>,
 }
 
 impl<B: Backend> Rig<B> {
-    /// Starts a prover on `backend`.
-    pub fn new(backend: B, field_op: Option<FieldProbe<B>>) -> Result<Self> {
-        Ok(Self { prover: Groth16::new(backend)?, field_op })
+    /// Starts a prover on the backend that `open` gives for a limit on its memory.
+    pub fn new(
+        open: impl Fn(Option<u64>) -> Result<B> + 'static,
+        field_op: Option<FieldProbe<B>>,
+    ) -> Result<Self> {
+        Ok(Self { prover: Groth16::new(open(None)?)?, field_op, open: Box::new(open) })
     }
 
     fn load<G: Curve>(&self, points: &[u8]) -> Result<B::Bases<G>> {
@@ -124,6 +131,10 @@ impl<B: Backend> Rig<B> {
 impl<B: Backend> Subject for Rig<B> {
     fn prover(&self) -> &dyn Prover {
         &self.prover
+    }
+
+    fn with_memory_limit(&self, bytes: u64) -> Result<Box<dyn Prover>> {
+        Ok(Box::new(Groth16::new((self.open)(Some(bytes))?)?))
     }
 
     fn has_own_fields(&self) -> bool {

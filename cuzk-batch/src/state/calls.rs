@@ -103,7 +103,8 @@ impl State {
     pub(super) fn batch_size(&self, lane: usize, name: &str) -> usize {
         match self.config.max_batch_size {
             _ if !self.is_streamed(lane, name) => 1,
-            0 => self.disk_bytes(lane, name).div_ceil(DISK_BYTES_PER_JOB).clamp(1, LARGEST_BATCH) as usize,
+            0 => self.disk_bytes(lane, name).div_ceil(DISK_BYTES_PER_JOB).clamp(1, LARGEST_BATCH)
+                as usize,
             size => size,
         }
     }
@@ -131,7 +132,9 @@ impl State {
             // On a busy card, witnesses that have not begun may only be waiting their turn.
             let is_growing = ready.len() < self.share(entry)
                 && (count(|step| matches!(step, Step::Synthesizing { .. })) > 0
-                    || !is_idle && self.is_synthesizing(name) && count(|step| matches!(step, Step::Pending)) > 0);
+                    || !is_idle
+                        && self.is_synthesizing(name)
+                        && count(|step| matches!(step, Step::Pending)) > 0);
             if is_growing {
                 return if is_idle && !is_patient { members } else { Vec::new() };
             }

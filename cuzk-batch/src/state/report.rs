@@ -10,7 +10,8 @@ impl State {
         let keys = self.keys.iter().map(|(name, state)| status::Key {
             name: name.to_string(),
             placement: self.placement(name),
-            is_prepared: lanes().any(|lane| self.usable(lane, name).is_some_and(|key| key.is_prepared())),
+            is_prepared: lanes()
+                .any(|lane| self.usable(lane, name).is_some_and(|key| key.is_prepared())),
             disk_bytes: lanes().map(|lane| self.disk_bytes(lane, name)).max().unwrap_or(0),
             batch_size: lanes().map(|lane| self.batch_size(lane, name)).max().unwrap_or(1),
             host_bytes: self.host_bytes(name),

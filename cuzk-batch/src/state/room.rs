@@ -46,7 +46,9 @@ impl State {
             }
             *crowding = Some(Crowding { since, last_tried: self.now });
         }
-        if entry.reply.is_none() || self.now - since.max(entry.submitted) >= self.config.max_room_wait {
+        if entry.reply.is_none()
+            || self.now - since.max(entry.submitted) >= self.config.max_room_wait
+        {
             let device = Box::new(state.device.clone());
             self.fail(id, Error::Device { device, cause });
         }

@@ -72,7 +72,10 @@ fn a_job_waits_for_room_with_its_key_kept_and_the_card_unblamed() {
     jobs.into_iter().for_each(|job| drop(sim.proved(job)));
     assert!(sim.now <= sim.crowded_until + 21 * PARTITION);
     let status = sim.state.status();
-    assert_eq!((sim.loads.len(), status.retries, status.workers[0].set_aside.is_some()), (1, 0, false));
+    assert_eq!(
+        (sim.loads.len(), status.retries, status.workers[0].set_aside.is_some()),
+        (1, 0, false)
+    );
 }
 
 #[test]

@@ -71,7 +71,8 @@ impl Source {
         let plain = match &made.plain {
             Some(plain) => plain.clone(),
             None => {
-                let (activity, began) = (Activity::new(format!("Making the {id} key")), Instant::now());
+                let (activity, began) =
+                    (Activity::new(format!("Making the {id} key")), Instant::now());
                 let progress = activity.progress();
                 let key = prover.generate(shape.clone(), trapdoor, Destination::Memory, progress);
                 let key = made.plain.insert(block_on(key)?).clone();
@@ -81,7 +82,8 @@ impl Source {
             }
         };
         if setup.prepared && made.prepared.is_none() {
-            let (activity, began) = (Activity::new(format!("Preparing the {id} key")), Instant::now());
+            let (activity, began) =
+                (Activity::new(format!("Preparing the {id} key")), Instant::now());
             let progress = activity.progress();
             let key = prover.prepare(shape, plain, Some(trapdoor), Destination::Memory, progress);
             made.prepared = Some(block_on(key)?);

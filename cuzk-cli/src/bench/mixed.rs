@@ -133,7 +133,8 @@ impl Mixed {
         let (porep_key, window_post_key) = (key_of(&sealing)?, key_of(&window)?);
 
         let window_alone = window.alone(RUNS_ALONE)?;
-        let times = |answers: &[Answer]| answers.iter().map(|answer| answer.seconds).collect::<Vec<_>>();
+        let times =
+            |answers: &[Answer]| answers.iter().map(|answer| answer.seconds).collect::<Vec<_>>();
         let mut report = Report {
             device: prover.device().to_string(),
             vram_limit_bytes: setup.device.vram_limit.map(|limit| limit.as_u64()),
@@ -154,7 +155,8 @@ impl Mixed {
         for (part, answers) in answers.filter(|_| self.reference) {
             let verifying_key = answers.first().map(|answer| answer.verifying_key.clone());
             let proofs = answers.into_iter().map(|answer| answer.proof).collect();
-            report.accepted_by_filecoin += part.workload.judge(&Measured { proofs, verifying_key, srs: None })?;
+            report.accepted_by_filecoin +=
+                part.workload.judge(&Measured { proofs, verifying_key, srs: None })?;
         }
         Ok(report)
     }
@@ -206,9 +208,15 @@ fn mix(
 
 impl<'a> Caller<'a> {
     /// `--prepared` speaks of the sealing key. A PoSt uses a prepared key if its folder has one.
-    fn load(part: &'a Part, prover: &dyn Prover, scheduler: &'a Scheduler, setup: &Setup) -> Result<Self> {
+    fn load(
+        part: &'a Part,
+        prover: &dyn Prover,
+        scheduler: &'a Scheduler,
+        setup: &Setup,
+    ) -> Result<Self> {
         let id = part.source.id;
-        let setup = &Setup { prepared: setup.prepared && id.kind() == Kind::Porep, ..setup.clone() };
+        let setup =
+            &Setup { prepared: setup.prepared && id.kind() == Kind::Porep, ..setup.clone() };
         let _activity = Activity::new(format!("Loading the {id} key"));
         let key = part.source.key(setup);
         let key = if id.kind() == Kind::WinningPost { key.reserved() } else { key };
@@ -226,7 +234,11 @@ impl<'a> Caller<'a> {
         job.priority = self.part.priority;
         let proved = block_on(self.scheduler.submit(job)?)?;
         let proof = request.join(&proved.proofs, &proved.verifying_key, None)?;
-        Ok(Answer { proof, verifying_key: proved.verifying_key, seconds: began.elapsed().as_secs_f64() })
+        Ok(Answer {
+            proof,
+            verifying_key: proved.verifying_key,
+            seconds: began.elapsed().as_secs_f64(),
+        })
     }
 
     /// The best of so many calls with nothing beside them.
@@ -239,7 +251,10 @@ impl<'a> Caller<'a> {
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, sectors, winning_posts, .. } = self;
-        write!(f, "{sectors} sectors, {WINDOW_POSTS} WindowPoSts and {winning_posts} WinningPoSts on {device}")?;
+        write!(
+            f,
+            "{sectors} sectors, {WINDOW_POSTS} WindowPoSts and {winning_posts} WinningPoSts on {device}"
+        )?;
         let window_posts: Vec<_> = self.window_post_seconds.iter().copied().map(seconds).collect();
         let beside = |mixed: String, alone| Some(format!("{mixed}; alone, {}", seconds(alone)));
         let accepted = Some(self.accepted_by_filecoin).filter(|&count| count > 0);
@@ -250,8 +265,14 @@ impl Display for Report {
             ("one sector alone", Some(seconds(self.sector_alone_seconds))),
             ("PoRep key", self.porep_key.describe()),
             ("WindowPoSt key", self.window_post_key.describe()),
-            ("VRAM limit", self.vram_limit_bytes.map(|limit| bytesize::ByteSize(limit).to_string())),
-            ("Filecoin's library", accepted.map(|count| format!("accepts {count} of {count} proofs"))),
+            (
+                "VRAM limit",
+                self.vram_limit_bytes.map(|limit| bytesize::ByteSize(limit).to_string()),
+            ),
+            (
+                "Filecoin's library",
+                accepted.map(|count| format!("accepts {count} of {count} proofs")),
+            ),
         ];
         write_rows(f, rows.into_iter().chain(usage_rows(self.usage.as_ref())))
     }

@@ -155,7 +155,11 @@ impl Report {
 
     fn free_vram(&self) -> Option<String> {
         let (first, last) = (self.free_vram_after_first_bytes?, self.free_vram_after_last_bytes?);
-        Some(format!("{} MiB after the first sector, {} MiB after the last", first >> 20, last >> 20))
+        Some(format!(
+            "{} MiB after the first sector, {} MiB after the last",
+            first >> 20,
+            last >> 20
+        ))
     }
 }
 

@@ -41,9 +41,11 @@ impl Fixtures {
     ) -> Result<Workload> {
         let _activity = Activity::new(format!("Making {count} {id} requests"));
         let (miner, first) = (identity.miner.unwrap_or(MINER), identity.sector.unwrap_or(1));
-        let (made, make) = (self.0.entry((id, cc)).or_default(), if cc { cc_fixture } else { fixture });
+        let (made, make) =
+            (self.0.entry((id, cc)).or_default(), if cc { cc_fixture } else { fixture });
         let make = |index: usize| make(id, miner, first.wrapping_add(index as u64)).map(Arc::new);
-        let more: Vec<_> = (made.len()..count).into_par_iter().map(make).collect::<Result<_, _>>()?;
+        let more: Vec<_> =
+            (made.len()..count).into_par_iter().map(make).collect::<Result<_, _>>()?;
         made.extend(more);
         let identity = Identity { miner: Some(miner), sector: None };
         Workload::new(made[..count].to_vec(), identity, Path::new("fixture"))

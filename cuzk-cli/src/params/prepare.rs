@@ -60,14 +60,19 @@ fn open_all(folder: &KeyFolder, circuits: &[Circuits]) -> Result<Vec<(CircuitId,
         let (ids, before) = (Circuits::named(slice::from_ref(circuit)), keys.len());
         for &id in &ids {
             match folder.open_plain(id) {
-                Err(Error::MissingKey { path }) if ids.len() > 1 && path == folder.params_path(id) => {
+                Err(Error::MissingKey { path })
+                    if ids.len() > 1 && path == folder.params_path(id) =>
+                {
                     note(format_args!("note: there is no {id} key to prepare"));
                 }
                 opened => keys.push((id, opened?.0)),
             }
         }
         let path = folder.path();
-        ensure!(keys.len() > before, "{path:?} has no key of that size; name a folder with --params");
+        ensure!(
+            keys.len() > before,
+            "{path:?} has no key of that size; name a folder with --params"
+        );
     }
     keys.sort_by_key(|(id, _)| *id);
     keys.dedup_by_key(|(id, _)| *id);

@@ -1,6 +1,7 @@
 //! cuzk-core through its public interface. Its proofs are checked by the conformance suite.
 
 mod keys;
+mod prepared;
 mod prover;
 mod shapes;
 mod witnesses;

@@ -26,7 +26,7 @@ const _: () = assert!(
 /// Longer rows run apart from the rest. In PoRep they are 0.1% of the rows and 20% of the terms.
 const LONGEST_PLAIN_ROW: usize = 16;
 /// What even the smallest circuit needs for buckets and lists.
-const LEAST_SCRATCH: usize = 16 << 20;
+const LEAST_SCRATCH: usize = 1 << 20;
 /// A block's offsets, terms and long rows.
 const BUFFERS_PER_BLOCK: usize = 3;
 
@@ -73,7 +73,7 @@ fn demand_of(shape: &Shape) -> Demand {
         // With less than a quarter, the windows of the sum over H would be too narrow.
         sum: largest / 4 + LEAST_SCRATCH,
         // Two vectors, a witness that is all wide values, and the widest windows with their pairs.
-        most: 4 * largest + (16 * largest).min(2 << 30) + LEAST_SCRATCH,
+        most: 4 * largest + (16 * largest).min(2 << 30) + 16 * LEAST_SCRATCH,
         hot_points: G1::POINT_BYTES * shape.domain_size(),
     }
 }

@@ -4,9 +4,11 @@ mod field;
 #[cfg(feature = "filecoin")]
 pub(crate) mod filecoin;
 mod matrices;
+mod memory;
 mod msm;
 mod multiples;
 mod ntt;
+mod prepared;
 mod proofs;
 
 use std::fmt::Debug;
@@ -25,8 +27,16 @@ use crate::subject::Subject;
 const GROUPS: [(&str, GroupId); 2] = [("g1", GroupId::G1), ("g2", GroupId::G2)];
 
 pub(crate) fn all() -> Vec<Case> {
-    let lists =
-        [field::cases, ntt::cases, matrices::cases, msm::cases, multiples::cases, proofs::cases];
+    let lists = [
+        field::cases,
+        ntt::cases,
+        matrices::cases,
+        msm::cases,
+        multiples::cases,
+        proofs::cases,
+        prepared::cases,
+        memory::cases,
+    ];
     let mut cases: Vec<_> = lists.into_iter().flat_map(|list| list()).collect();
     #[cfg(feature = "filecoin")]
     cases.extend(filecoin::cases());
@@ -43,12 +53,14 @@ pub(crate) enum Needs {
     Arithmetic,
     /// Work on loaded points, which may be resident, split or streamed.
     Points,
+    /// Memory of its own, which can be limited.
+    OwnMemory,
 }
 
-#[cfg_attr(not(feature = "filecoin"), expect(dead_code, reason = "only Filecoin's keys are kept"))]
 pub(crate) struct Context<'a> {
     pub seed: u64,
     /// Holds the development keys that earlier cases, or earlier runs, have made.
+    #[cfg_attr(not(feature = "filecoin"), expect(dead_code, reason = "only Filecoin's are kept"))]
     pub key_folder: &'a Path,
     /// Makes the missing ones.
     pub fastest: &'a dyn Prover,

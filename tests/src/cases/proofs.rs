@@ -47,6 +47,7 @@ pub(super) fn cases() -> Vec<Case> {
         ),
         Case::new("proof/bad-tasks-fail-alone", Medium, Points, move |_| bad_tasks(mixed)),
         Case::new("proof/fresh-blinding", Medium, Points, move |_| fresh_blinding(mixed)),
+        Case::new("proof/key-cut-while-in-use", Medium, Points, move |_| cut_key(mixed)),
         Case::new("key/proves-in-bellperson", Medium, Arithmetic, move |_| {
             Ok(move |subject: &dyn Subject| proves_in_bellperson(subject.prover(), mixed))
         }),
@@ -54,16 +55,16 @@ pub(super) fn cases() -> Vec<Case> {
 }
 
 /// A circuit with the key that bellperson makes for it.
-struct Reference {
+pub(super) struct Reference {
     circuit: RandomCircuit,
-    shape: Arc<Shape>,
-    trapdoor: Trapdoor,
+    pub shape: Arc<Shape>,
+    pub trapdoor: Trapdoor,
     parameters: groth16::Parameters<Bls12>,
     bytes: Vec<u8>,
 }
 
 impl Reference {
-    fn new(circuit: RandomCircuit) -> Result<Self> {
+    pub fn new(circuit: RandomCircuit) -> Result<Self> {
         let parameters = groth16::generate_random_parameters(circuit, &mut seeded(circuit.seed))?;
         let mut bytes = Vec::new();
         parameters.write(&mut bytes)?;
@@ -71,8 +72,30 @@ impl Reference {
         Ok(Self { circuit, shape: Arc::new(shape), trapdoor, parameters, bytes })
     }
 
+    /// The same key, made sooner. The cases of this file show that the bytes are bellperson's.
+    pub fn with_key_from(prover: &dyn Prover, circuit: RandomCircuit) -> Result<Self> {
+        let (shape, trapdoor) =
+            (Arc::new(circuit.compact_shape()?), Trapdoor::random(seeded(circuit.seed)));
+        let key =
+            prover.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
+        let bytes = block_on(key)?.as_bytes().to_vec();
+        let parameters = groth16::Parameters::read(&bytes[..], false)?;
+        Ok(Self { circuit, shape, trapdoor, parameters, bytes })
+    }
+
+    pub fn plain(&self) -> Result<Parameters> {
+        Ok(Parameters::from_bytes(self.bytes.clone())?)
+    }
+
+    pub fn prepared(&self, prover: &dyn Prover) -> Result<Parameters> {
+        let (shape, trapdoor, silent) =
+            (self.shape.clone(), Some(self.trapdoor), Progress::default());
+        block_on(prover.prepare(shape, self.plain()?, trapdoor, Destination::Memory, silent))
+            .context("preparing")
+    }
+
     /// A task with fixed blinding, and the proof that bellperson makes of it.
-    fn proved(&self, values: u64) -> Result<(Task, Proof)> {
+    pub fn proved(&self, values: u64) -> Result<(Task, Proof)> {
         let circuit = RandomCircuit { values, ..self.circuit };
         let [r, s] = Scalars::Random.draw(values, 2)[..] else { unreachable!("two were drawn") };
         let task = Task::new(Witness::synthesize(circuit)?).with_blinding(Blinding { r, s });
@@ -80,8 +103,7 @@ impl Reference {
     }
 
     fn load(&self, prover: &dyn Prover) -> Result<Arc<dyn LoadedKey>> {
-        let parameters = Parameters::from_bytes(self.bytes.clone())?;
-        block_on(prover.load(self.shape.clone(), parameters)).context("loading")
+        block_on(prover.load(self.shape.clone(), self.plain()?)).context("loading")
     }
 }
 
@@ -105,10 +127,18 @@ fn like_bellperson(
     let (tasks, expected): (Vec<_>, Vec<_>) = proved.collect::<Result<_>>()?;
     Ok(move |subject: &dyn Subject| {
         let prover = subject.prover();
-        let proofs = block_on(prover.prove(&reference.load(prover)?, tasks.clone()));
-        ensure!(proofs.len() == expected.len(), "{} proofs came back", proofs.len());
-        for (index, (proof, expected)) in proofs.into_iter().zip(&expected).enumerate() {
-            same_proof(proof, expected).with_context(|| format!("witness {index}"))?;
+        for (parameters, prepared) in
+            [(reference.plain()?, false), (reference.prepared(prover)?, true)]
+        {
+            let key =
+                block_on(prover.load(reference.shape.clone(), parameters)).context("loading")?;
+            let proofs = block_on(prover.prove(&key, tasks.clone()));
+            ensure!(proofs.len() == expected.len(), "{} proofs came back", proofs.len());
+            for (index, (proof, expected)) in proofs.into_iter().zip(&expected).enumerate() {
+                same_proof(proof, expected)
+                    .with_context(|| format!("witness {index}, prepared: {prepared}"))?;
+            }
+            ensure!(key.is_prepared() == prepared, "the prepared key was not used");
         }
         let (shape, trapdoor) = (reference.shape.clone(), reference.trapdoor);
         let key = prover.generate(shape, trapdoor, Destination::Memory, Progress::default());
@@ -155,6 +185,25 @@ fn fresh_blinding(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Res
         let (one, other) = (prove()?, prove()?);
         ensure!(one.a != other.a && one.b != other.b, "two proofs share their blinding");
         [one, other].iter().try_for_each(|proof| verify(&reference.parameters.vk, proof, circuit))
+    })
+}
+
+/// `cp` over a key first cuts it to nothing. A prover that reads the file must survive that.
+fn cut_key(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<()>> {
+    let reference = Reference::new(circuit)?;
+    let (task, expected) = reference.proved(1)?;
+    Ok(move |subject: &dyn Subject| {
+        let (prover, folder) = (subject.prover(), tempfile::tempdir()?);
+        let path = folder.path().join("cut.params");
+        std::fs::write(&path, &reference.bytes)?;
+        let key = block_on(prover.load(reference.shape.clone(), Parameters::open(&path)?))?;
+        let prove = || block_on(prover.prove(&key, vec![task.clone()])).remove(0);
+        std::fs::write(&path, b"")?;
+        // Fixed blinding reads B in G1, which no load has.
+        let cut = prove();
+        ensure!(matches!(cut, Err(Error::DamagedKey { .. })), "the cut key gave {cut:?}");
+        std::fs::write(&path, &reference.bytes)?;
+        same_proof(prove(), &expected)
     })
 }
 
