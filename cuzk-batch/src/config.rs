@@ -38,7 +38,9 @@ pub struct Config {
     /// Where witnesses are computed; by default a new pool of rayon's default size. It must
     /// not be a prover's pool, or witnesses would hold up the feeding of the device.
     pub synthesis_pool: Option<Arc<ThreadPool>>,
-    /// The same for critical jobs, which must not queue behind the others' witnesses.
+    /// The same for jobs of high priority, which must not queue behind ordinary witnesses.
+    pub high_pool: Option<Arc<ThreadPool>>,
+    /// The same for critical jobs.
     pub critical_pool: Option<Arc<ThreadPool>>,
 }
 
@@ -56,6 +58,7 @@ impl Default for Config {
             max_room_wait: Duration::from_secs(600),
             release_after: None,
             synthesis_pool: None,
+            high_pool: None,
             critical_pool: None,
         }
     }

@@ -35,6 +35,7 @@ struct Shared {
     state: Mutex<State>,
     provers: Vec<Arc<dyn Prover>>,
     synthesis_pool: Arc<ThreadPool>,
+    high_pool: Arc<ThreadPool>,
     critical_pool: Arc<ThreadPool>,
     /// All work in progress, for the one thread that polls it.
     work: mpsc::UnboundedSender<BoxFuture<'static, ()>>,
@@ -52,6 +53,8 @@ impl Scheduler {
             given.clone().map_or_else(|| builder.build().map(Arc::new).map_err(no_thread), Ok)
         };
         let synthesis_pool = pool(&config.synthesis_pool, "cuzk-synth")?;
+        // A caller who has given only the ordinary pool has chosen where these witnesses run too.
+        let high_pool = pool(&config.high_pool.clone().or(config.synthesis_pool.clone()), "cuzk-high")?;
         let critical_pool = pool(&config.critical_pool, "cuzk-urgent")?;
         let lane = |Worker { prover, role }: &Worker| {
             Lane::new(prover.device(), *role, prover.memory().map(|memory| memory.pinned_host))
@@ -66,6 +69,7 @@ impl Scheduler {
             state: Mutex::new(state),
             provers,
             synthesis_pool,
+            high_pool,
             critical_pool,
             work,
         });
@@ -178,8 +182,11 @@ impl Shared {
             }
             .boxed(),
             Action::Synthesize { id, partition, job, span } => async move {
-                let is_critical = job.priority == Priority::Critical;
-                let pool = if is_critical { &shared.critical_pool } else { &shared.synthesis_pool };
+                let pool = match job.priority {
+                    Priority::Critical => &shared.critical_pool,
+                    Priority::High => &shared.high_pool,
+                    Priority::Normal | Priority::Low => &shared.synthesis_pool,
+                };
                 let (reply, result) = oneshot::channel();
                 pool.spawn_fifo(move || {
                     let began = Instant::now();

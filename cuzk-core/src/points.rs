@@ -14,6 +14,8 @@ use crate::{Error, Result};
 
 /// How far ahead of its reader the disk is set to work.
 const READ_AHEAD_BYTES: usize = 256 << 20;
+/// Pages leave the cache so far behind a reader, since the readers beside it may be slower.
+const DROP_BEHIND_BYTES: usize = 128 << 20;
 /// The page cache keeps a large page that a dropped range only partly covers.
 const LARGEST_PAGE_BYTES: usize = 4 << 20;
 
@@ -54,7 +56,9 @@ impl<G: Curve> Points<G> {
         self.storage.read(start, out)?;
         if offset < self.uncached.load(Ordering::Relaxed) {
             let ahead = |offset: usize| self.range.end.min(offset + READ_AHEAD_BYTES);
-            let done = start.saturating_sub(LARGEST_PAGE_BYTES).max(self.range.start)..start + len;
+            let behind = |offset: usize, by| offset.saturating_sub(by).max(self.range.start);
+            let done = behind(start, DROP_BEHIND_BYTES + LARGEST_PAGE_BYTES)
+                ..behind(start + len, DROP_BEHIND_BYTES);
             self.storage.advise(done, ahead(start)..ahead(start + len));
         }
         Ok(())

@@ -17,7 +17,10 @@ use rayon::prelude::*;
 use crate::{Error, Result};
 
 /// One thread's share of a read. Many at once keep a disk's queue full.
-const STRIPE_BYTES: usize = 1 << 20;
+const STRIPE_BYTES: usize = 4 << 20;
+/// Linux cuts a request to read ahead to the device's read-ahead size, by default this.
+#[cfg(target_os = "linux")]
+const READ_AHEAD_STEP: usize = 128 << 10;
 
 /// The bytes of a key, and where they came from.
 pub(crate) struct Storage {
@@ -104,10 +107,9 @@ impl Storage {
             if !done.is_empty() {
                 advise(done.start, done.len(), libc::POSIX_FADV_DONTNEED);
             }
-            // Linux cuts each request to the device's read-ahead size.
-            soon.into_par_iter()
-                .step_by(STRIPE_BYTES)
-                .for_each(|start| advise(start, STRIPE_BYTES, libc::POSIX_FADV_WILLNEED));
+            for start in soon.step_by(READ_AHEAD_STEP) {
+                advise(start, READ_AHEAD_STEP, libc::POSIX_FADV_WILLNEED);
+            }
         }
         #[cfg(not(target_os = "linux"))]
         let _ = (done, soon);

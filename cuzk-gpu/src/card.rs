@@ -153,6 +153,15 @@ impl<D: Driver> Card<D> {
             .inspect(|_| _ = self.pinned_bytes.fetch_add(bytes, Ordering::Relaxed))
     }
 
+    /// Pins enough for a vector of `bytes`, which takes seconds that a proof should not spend.
+    pub fn stock_shelf(&self, bytes: usize) -> Result<()> {
+        while self.pinned_bytes.load(Ordering::Relaxed) < RING_BYTES + bytes {
+            let piece = self.pin(PIECE_BYTES)?;
+            lock(&self.shelf).push(piece);
+        }
+        Ok(())
+    }
+
     /// Frees all memory that can be had again, on the card and on the host.
     pub fn release(&self) -> Result<()> {
         self.drain()?;

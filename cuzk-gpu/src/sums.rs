@@ -21,48 +21,78 @@ use self::windows::Windows;
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
 use crate::kernels::digits::{CENSUS_RUN, CountScalars};
+use crate::memory::Region;
 use crate::transforms::scalars::{Scalars, from_limbs};
 
-/// The wide terms of a pass.
-struct Work {
-    /// The sums that share the pass.
-    sums: usize,
-    /// The terms of the longest sum, in how many batches they come, and the largest batch.
+/// Batches of wide terms that are of about one size, and so share a plan.
+#[derive(Clone, Copy)]
+struct Batches {
+    count: usize,
+    /// The terms of all of them, in the longest sum.
     terms: usize,
-    batches: usize,
     largest: Load,
 }
 
-impl Work {
-    /// The fastest plan that fits in the workspace or, failing that, outside it. The caller will
-    /// take `beside` bytes more, and its adder serves `other` too.
-    fn plan<D: Driver, G: Curve>(
-        &self,
-        card: &Card<D>,
-        beside: usize,
-        other: Pairing,
-    ) -> Result<SortPlan> {
-        let cuts = Windows::by_cost(self.terms, self.batches);
-        let choices = |&windows: &Windows| SortPlan::choices::<D, G>(card, windows, self.largest);
-        let cost = |plan: &SortPlan| {
-            self.terms as f64 * plan.cost_per_term()
-                + plan.windows.overhead(self.terms, self.batches)
+/// The wide terms of a pass.
+struct Work<const KINDS: usize> {
+    /// The sums that share the pass.
+    sums: usize,
+    kinds: [Batches; KINDS],
+    /// The caller will take so many bytes more, and its adder serves `other` too.
+    beside: usize,
+    other: Pairing,
+}
+
+impl<const KINDS: usize> Work<KINDS> {
+    /// The fastest plans that fit in the workspace or, failing that, outside it. All have the
+    /// same windows.
+    fn plan<D: Driver, G: Curve>(&self, card: &Card<D>) -> Result<[SortPlan; KINDS]> {
+        let terms = self.kinds.iter().map(|kind| kind.terms).sum();
+        let batches = self.kinds.iter().map(|kind| kind.count).sum();
+        let cuts = Windows::by_cost(terms, batches);
+        let smallest = |&windows: &Windows| {
+            self.kinds.map(|kind| SortPlan::without_pairs(card, windows, kind.largest))
         };
-        let bytes = |plan: &SortPlan| {
-            let adding = plan.bytes::<G>() + adder_bytes::<G>(&[plan.pairing, other]);
-            self.sums * bucket_bytes::<G>(plan.windows) + adding + beside
+        let cost = |plans: &[SortPlan; KINDS]| {
+            let adding = plans.iter().zip(&self.kinds);
+            adding.map(|(plan, kind)| kind.terms as f64 * plan.cost_per_term()).sum::<f64>()
+                + plans[0].windows.overhead(terms, batches)
         };
         // Narrower windows may win after all, by leaving memory for pairs.
         let within = |room| {
-            let fitting =
-                cuts.iter().filter_map(|windows| choices(windows).find(|plan| bytes(plan) <= room));
-            fitting.take(3).min_by(|a, b| cost(a).total_cmp(&cost(b)))
+            let fitting = cuts.iter().map(smallest).filter(|plans| self.bytes::<G>(plans) <= room);
+            let improved = fitting.take(3).map(|plans| self.improve::<D, G>(card, plans, room));
+            improved.min_by(|a, b| cost(a).total_cmp(&cost(b)))
         };
         let room = card.memory.room();
         within(room).or_else(|| within(card.memory.room_outside())).ok_or_else(|| {
-            let least = cuts.iter().flat_map(choices).map(|plan| bytes(&plan)).min().unwrap_or(0);
-            card.memory.shortage(least.saturating_sub(room), 0)
+            let least = cuts.iter().map(|windows| self.bytes::<G>(&smallest(windows))).min();
+            card.memory.shortage(least.unwrap_or(0).saturating_sub(room), 0)
         })
+    }
+
+    /// Gives each kind in turn the fastest plan that still fits in `room`.
+    fn improve<D: Driver, G: Curve>(
+        &self,
+        card: &Card<D>,
+        mut plans: [SortPlan; KINDS],
+        room: usize,
+    ) -> [SortPlan; KINDS] {
+        for (index, kind) in self.kinds.iter().enumerate() {
+            let with = |plan| std::array::from_fn(|at| if at == index { plan } else { plans[at] });
+            let mut choices =
+                SortPlan::choices::<D, G>(card, plans[0].windows, kind.largest).map(with);
+            plans = choices.find(|plans| self.bytes::<G>(plans) <= room).unwrap_or(plans);
+        }
+        plans
+    }
+
+    fn bytes<G: Curve>(&self, plans: &[SortPlan; KINDS]) -> usize {
+        let pairings: Vec<_> = plans.iter().map(|plan| plan.pairing).chain([self.other]).collect();
+        self.sums * bucket_bytes::<G>(plans[0].windows)
+            + plans.iter().map(SortPlan::bytes::<G>).sum::<usize>()
+            + adder_bytes::<G>(&pairings)
+            + self.beside
     }
 }
 
@@ -86,6 +116,15 @@ fn count_scalars<D: Driver>(
     card.receive(counts, &mut found).map(|()| found)
 }
 
+fn terms_of<'a, D: Driver>(
+    scalars: &'a Scalars<D>,
+    chunk: &Range<usize>,
+    points: &'a Region<D>,
+) -> Terms<'a, D> {
+    let digits = Digits::OfLimbs { scalars, first: chunk.start };
+    Terms { count: chunk.len(), points, first_point: 0, list: None, digits }
+}
+
 pub(crate) fn vector_sum<D: Driver, G: Curve>(
     card: &Card<D>,
     bases: &Bases<D, G>,
@@ -104,24 +143,48 @@ pub(crate) fn vector_sum<D: Driver, G: Curve>(
         let filled = runs.iter().map(|&count| count as usize).sum::<usize>().min(chunk.len());
         Load { terms: chunk.len(), filled }
     };
-    let pass = bases.pass(card)?;
-    let work = Work {
-        sums: 1,
-        terms: pass.chunks().map(|chunk| load(chunk).filled).sum(),
-        batches: pass.chunks().count(),
-        largest: Load::largest(pass.chunks().map(load)),
+    let batches = |loads: Vec<Load>| Batches {
+        count: loads.len(),
+        terms: loads.iter().map(|load| load.filled).sum(),
+        largest: Load::largest(loads.into_iter()),
     };
-    let plan = work.plan::<D, G>(card, 0, Pairing::default())?;
-    let (mut sorter, adder) = (Sorter::new::<G>(card, plan)?, Adder::new(card, &[plan.pairing])?);
+    let mut pass = bases.pass(card)?;
+    let resident = pass.take_resident();
+    let kinds = [
+        batches(resident.iter().map(|(chunk, _)| load(chunk)).collect()),
+        batches(pass.chunks().map(load).collect()),
+    ];
+    let work = Work { sums: 1, kinds, beside: 0, other: Pairing::default() };
+    let plans = work.plan::<D, G>(card)?;
+    let [mut for_resident, mut for_streamed] =
+        [Sorter::new::<G>(card, plans[0])?, Sorter::new::<G>(card, plans[1])?];
+    let adder = Adder::new(card, &plans.map(|plan| plan.pairing))?;
     card.order(Queue::Main, Queue::Side)?;
-    let buckets = Buckets::<D, G>::empty(card, plan.windows)?;
-    pass.run(|_, chunk, points| {
-        let digits = Digits::OfLimbs { scalars, first: chunk.start };
-        let terms = Terms { count: chunk.len(), points, first_point: 0, list: None, digits };
-        // SAFETY: the plan is for the largest chunk, and there is a scalar for each base.
-        unsafe { sorter.add(&terms, &adder, &buckets) }
-    })?;
-    drop((sorter, adder));
+    let buckets = Buckets::<D, G>::empty(card, plans[0].windows)?;
+
+    // The resident points are added a few windows at a time between the streamed chunks, so
+    // that the bus works for as long as the card does.
+    let turns: Vec<_> =
+        resident.iter().flat_map(|chunk| plans[0].turns().map(move |turn| (chunk, turn))).collect();
+    let mut add_resident = |gap: usize| {
+        let [first, end] =
+            [gap, gap + 1].map(|gap| (gap * turns.len()).div_ceil(kinds[1].count + 1));
+        turns[first..end].iter().try_for_each(|((chunk, points), turn)| {
+            // SAFETY: the plan is for the largest chunk, and there is a scalar for each base.
+            unsafe {
+                for_resident.add_turn(&terms_of(scalars, chunk, points), turn, &adder, &buckets)
+            }
+        })
+    };
+    add_resident(0)?;
+    pass.run(
+        // SAFETY: as above.
+        |_, chunk, points| unsafe {
+            for_streamed.add(&terms_of(scalars, chunk, points), &adder, &buckets)
+        },
+        |number| add_resident(number + 1),
+    )?;
+    drop((for_resident, for_streamed, adder));
     // The digits were those of the Montgomery limbs, which are R times too large.
     Ok(buckets.reduce(card)? * (scalars.scale * from_limbs([1, 0, 0, 0])))
 }

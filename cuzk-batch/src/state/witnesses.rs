@@ -63,7 +63,9 @@ impl State {
     /// How many of them may be in the making, when each takes twice its size.
     fn most_at_once(&self, entry: &Entry) -> usize {
         let is_idle = |lane: usize| self.lanes[lane].calls.is_empty();
-        if self.lanes_for(&entry.key).any(is_idle) { usize::MAX } else { self.lead(entry) }
+        let one_call_each = self.window(entry).div_ceil(CALLS_IN_FLIGHT);
+        let hurry = if self.lanes_for(&entry.key).any(is_idle) { one_call_each } else { 0 };
+        self.lead(entry).max(hurry)
     }
 
     pub(super) fn is_synthesizing(&self, name: &str) -> bool {

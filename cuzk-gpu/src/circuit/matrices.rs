@@ -91,7 +91,11 @@ impl<D: Driver> Matrices<D> {
             workspace: Mutex::default(),
         };
         let bytes: usize = matrices.buffers().map(|buffer| footprint(buffer.len())).sum();
-        card.memory.check_capacity(footprint(fixed) + bytes + matrices.demand.least())?;
+        let (kept, demand) = (footprint(fixed) + bytes, matrices.demand);
+        card.memory.check_capacity(kept + demand.least())?;
+        if card.memory.check_capacity(kept + 2 * demand.vector + demand.product).is_err() {
+            card.stock_shelf(demand.vector)?;
+        }
         // A load evicts nothing. What it cannot have now, the first proof takes.
         match matrices.settle(card, false) {
             Ok(()) | Err(Error::OutOfDeviceMemory { .. }) => Ok(matrices),

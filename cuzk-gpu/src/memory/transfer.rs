@@ -1,8 +1,11 @@
-//! Copies between ordinary host memory and the device, through a ring of pinned buffers.
+//! Copies between ordinary host memory and the device, through small pinned buffers.
 //!
 //! The bus is several times faster from pinned memory, but pinning a whole key would take
-//! longer than a proof and lock tens of gigabytes. So the host's threads fill one small
-//! buffer while the device empties another.
+//! longer than a proof and lock tens of gigabytes. So each of the host's threads fills one
+//! buffer while the device empties another. No thread waits for the others, since any of them
+//! may lose its core to a witness.
+
+use std::sync::Mutex;
 
 use cuzk_core::Result;
 use rayon::prelude::*;
@@ -11,11 +14,10 @@ use super::{Region, lock};
 use crate::card::Card;
 use crate::driver::{Driver, Queue};
 
-const SLOTS: usize = 4;
-const SLOT_BYTES: usize = 32 << 20;
-/// One thread's share of a copy.
-const STRIPE_BYTES: usize = 512 << 10;
-pub(crate) const RING_BYTES: usize = SLOTS * SLOT_BYTES;
+/// The most threads that copy at once. So many fill the fastest bus.
+const LANES: usize = 16;
+const SLOT_BYTES: usize = 4 << 20;
+pub(crate) const RING_BYTES: usize = 2 * LANES * SLOT_BYTES;
 
 struct Slot<D: Driver> {
     staging: D::Staging,
@@ -25,29 +27,40 @@ struct Slot<D: Driver> {
 
 impl<D: Driver> Slot<D> {
     fn idle(&mut self, driver: &D) -> Result<&mut [u8]> {
-        if let Some(event) = &self.busy_until {
-            driver.wait(event)?;
+        if let Some(event) = self.busy_until.take() {
+            driver.wait(&event)?;
         }
-        self.busy_until = None;
         Ok(self.staging.as_mut())
     }
 }
 
-pub(crate) struct Ring<D: Driver> {
-    slots: Vec<Slot<D>>,
-    turn: usize,
-}
+/// Lanes of two slots. In each, the slot to use next is the first.
+pub(crate) struct Ring<D: Driver>(Vec<[Slot<D>; 2]>);
 
 impl<D: Driver> Ring<D> {
     pub fn new(driver: &D) -> Result<Self> {
-        let slot = |_| Ok(Slot { staging: driver.staging(SLOT_BYTES)?, busy_until: None });
-        Ok(Self { slots: (0..SLOTS).map(slot).collect::<Result<_>>()?, turn: 0 })
+        let slot = || driver.staging(SLOT_BYTES).map(|staging| Slot { staging, busy_until: None });
+        (0..LANES).map(|_| Ok([slot()?, slot()?])).collect::<Result<_>>().map(Self)
     }
-}
 
-fn copy(to: &mut [u8], from: &[u8]) {
-    let stripes = to.par_chunks_mut(STRIPE_BYTES).zip(from.par_chunks(STRIPE_BYTES));
-    stripes.for_each(|(to, from)| to.copy_from_slice(from));
+    /// Calls `copy` with each piece, in order but many at once, and a slot for it.
+    fn share<T>(
+        &mut self,
+        pieces: impl ExactSizeIterator<Item = T> + Send,
+        copy: impl Fn(T, &mut Slot<D>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        // Small transfers take the lanes by turns, so that none waits for the one before.
+        let lanes = pieces.len().min(LANES);
+        self.0.rotate_right(lanes);
+        let pieces = Mutex::new(pieces);
+        let next = || lock(&pieces).next();
+        self.0[..lanes].par_iter_mut().with_max_len(1).try_for_each(|lane| {
+            std::iter::from_fn(next).try_for_each(|piece| {
+                lane.swap(0, 1);
+                copy(piece, &mut lane[1])
+            })
+        })
+    }
 }
 
 impl<D: Driver> Card<D> {
@@ -57,22 +70,26 @@ impl<D: Driver> Card<D> {
         &self,
         region: &Region<D>,
         len: usize,
-        read: impl Fn(usize, &mut [u8]) -> Result<()>,
+        read: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let ring = &mut *lock(&self.ring);
-        for start in (0..len).step_by(SLOT_BYTES) {
-            ring.turn = (ring.turn + 1) % SLOTS;
-            let slot = &mut ring.slots[ring.turn];
-            let staged = &mut slot.idle(&self.driver)?[..SLOT_BYTES.min(len - start)];
+        if len > RING_BYTES / 2 {
+            self.await_copies()?;
+        }
+        let driver = &*self.driver;
+        lock(&self.ring).share((0..len).step_by(SLOT_BYTES), |start, slot| {
+            let staged = &mut slot.idle(driver)?[..SLOT_BYTES.min(len - start)];
             read(start, staged)?;
             // SAFETY: the slot is left alone until the event below, and the card drains its
             // queues after any failure and before it frees the ring.
-            unsafe {
-                self.driver.write(Queue::Copy, region.span(start..start + staged.len()), staged)
-            }?;
-            slot.busy_until = Some(self.driver.record(Queue::Copy)?);
-        }
-        Ok(())
+            unsafe { driver.write(Queue::Copy, region.span(start..start + staged.len()), staged) }?;
+            slot.busy_until = Some(driver.record(Queue::Copy)?);
+            Ok(())
+        })
+    }
+
+    /// A thread spins while it waits for the device, so one waits before all the lanes would.
+    fn await_copies(&self) -> Result<()> {
+        self.driver.wait(&self.driver.record(Queue::Copy)?)
     }
 
     /// Fills `region` in the main queue's order.
@@ -80,7 +97,7 @@ impl<D: Driver> Card<D> {
         self.order(Queue::Main, Queue::Copy)?;
         let bytes: &[u8] = bytemuck::cast_slice(items);
         self.send(region, bytes.len(), |start, staged| {
-            copy(staged, &bytes[start..start + staged.len()]);
+            staged.copy_from_slice(&bytes[start..start + staged.len()]);
             Ok(())
         })?;
         self.order(Queue::Copy, Queue::Main)
@@ -95,25 +112,16 @@ impl<D: Driver> Card<D> {
     /// Waits for the main queue, and fills `out` from the start of `region`.
     pub fn receive<T: bytemuck::Pod>(&self, region: &Region<D>, out: &mut [T]) -> Result<()> {
         self.order(Queue::Main, Queue::Copy)?;
-        let ring = &mut *lock(&self.ring);
-        let mut pieces: Vec<&mut [u8]> =
-            bytemuck::cast_slice_mut(out).chunks_mut(SLOT_BYTES).collect();
-        // Each turn empties a slot and then starts the copy that is due `SLOTS` turns later.
-        for turn in 0..pieces.len() + SLOTS {
-            let slot = &mut ring.slots[turn % SLOTS];
-            if let Some(piece) = turn.checked_sub(SLOTS).and_then(|index| pieces.get_mut(index)) {
-                copy(piece, &slot.idle(&self.driver)?[..piece.len()]);
-            }
-            if let Some(piece) = pieces.get(turn) {
-                let (start, staged) =
-                    (turn * SLOT_BYTES, &mut slot.idle(&self.driver)?[..piece.len()]);
-                // SAFETY: as in `send`.
-                unsafe {
-                    self.driver.read(Queue::Copy, region.span(start..start + piece.len()), staged)
-                }?;
-                slot.busy_until = Some(self.driver.record(Queue::Copy)?);
-            }
-        }
-        Ok(())
+        self.await_copies()?;
+        let (driver, out) = (&*self.driver, bytemuck::cast_slice_mut::<T, u8>(out));
+        lock(&self.ring).share(out.chunks_mut(SLOT_BYTES).enumerate(), |(index, piece), slot| {
+            let (start, len) = (index * SLOT_BYTES, piece.len());
+            let staged = &mut slot.idle(driver)?[..len];
+            // SAFETY: as in `send`.
+            unsafe { driver.read(Queue::Copy, region.span(start..start + len), staged) }?;
+            slot.busy_until = Some(driver.record(Queue::Copy)?);
+            piece.copy_from_slice(&slot.idle(driver)?[..len]);
+            Ok(())
+        })
     }
 }

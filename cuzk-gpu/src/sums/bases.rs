@@ -206,11 +206,20 @@ impl<D: Driver, G: Curve> Pass<'_, D, G> {
         self.chunks.iter().map(|chunk| &chunk.points)
     }
 
-    /// Calls `visit` with each chunk's number, range and points. It must only enqueue, and
-    /// read the points on the main queue: the next chunk is sent while the card works.
+    /// Takes out the chunks that are on the card already, for the caller to read when it likes.
+    pub fn take_resident(&mut self) -> Vec<(Range<usize>, Region<D>)> {
+        let filled = self.cache.filled() / G::POINT_BYTES;
+        let resident = self.chunks.extract_if(.., |chunk| chunk.points.end <= filled);
+        resident.filter_map(|chunk| Some((chunk.points, chunk.home?))).collect()
+    }
+
+    /// Calls `visit` with each chunk's number, range and points, and then `after` with its number.
+    /// Both must only enqueue, and read the points on the main queue: the next chunk is sent while
+    /// the card works.
     pub fn run(
         self,
         mut visit: impl FnMut(usize, &Range<usize>, &Region<D>) -> Result<()>,
+        mut after: impl FnMut(usize) -> Result<()>,
     ) -> Result<()> {
         let Self { card, cache, decoder, chunks, buffers } = self;
         let (mut in_use_until, mut turn) = ([None, None], 0);
@@ -229,6 +238,7 @@ impl<D: Driver, G: Curve> Pass<'_, D, G> {
                 in_use_until[turn] = Some(card.driver.record(Queue::Main)?);
                 turn = 1 - turn;
             }
+            after(number)?;
         }
         // Points count as cached only once they are known to be good.
         decoder.map_or(Ok(()), Decoder::finish).map(|()| cache.set_filled(cache.held()))

@@ -120,6 +120,12 @@ impl SortPlan {
         })
     }
 
+    /// The windows that are sorted together.
+    pub fn turns(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (count, step) = (self.windows.count, self.windows_per_turn);
+        (0..count).step_by(step).map(move |first| first..count.min(first + step))
+    }
+
     /// The time of adding one term in all its windows, in XYZZ additions.
     pub fn cost_per_term(&self) -> f64 {
         self.pairing.cost * self.windows.count as f64
@@ -201,39 +207,41 @@ impl<'a, D: Driver> Sorter<'a, D> {
         adder: &Adder<'_, D, G>,
         buckets: &Buckets<D, G>,
     ) -> Result<()> {
-        let (card, plan) = (self.card, self.plan);
-        for first in
-            (0..plan.windows.count).step_by(plan.windows_per_turn).filter(|_| terms.count > 0)
-        {
-            if let Some(event) = &self.lanes[0].in_use_until {
-                card.driver.enqueue_wait(Queue::Side, event)?;
-            }
-            // SAFETY: the caller's promise.
-            unsafe {
-                self.sort(terms, &(first..plan.windows.count.min(first + plan.windows_per_turn)))
-            }?;
-            card.order(Queue::Side, Queue::Main)?;
+        let mut turns = self.plan.turns().filter(|_| terms.count > 0);
+        // SAFETY: the caller's promise.
+        turns.try_for_each(|turn| unsafe { self.add_turn(terms, &turn, adder, buckets) })
+    }
 
-            let (lane, groups) = (&mut self.lanes[0], card.curve_groups());
-            // SAFETY: the sort made tasks for these buckets and points, with no more partial
-            // sums than twice the plan's splits.
-            unsafe {
-                adder.add(
-                    &lane.job,
-                    plan.pairing,
-                    plan.tasks(),
-                    terms.points,
-                    &buckets.region,
-                    &self.partials,
-                )?;
-                let (partials, splits, counts) = (&self.partials, &lane.splits, &lane.job.tally);
-                let kernel =
-                    JoinSplits { buckets: &buckets.region, partials, splits, counts, groups };
-                card.launch(Queue::Main, Unit::of::<G>(), Grid::Groups(groups), kernel)?;
-            }
-            lane.in_use_until = Some(card.driver.record(Queue::Main)?);
-            self.lanes.swap(0, 1);
+    /// Adds `terms` in the windows of one of the plan's turns.
+    ///
+    /// # Safety
+    /// As for `add`, and there is at least one term.
+    pub unsafe fn add_turn<G: Curve>(
+        &mut self,
+        terms: &Terms<'_, D>,
+        turn: &Range<usize>,
+        adder: &Adder<'_, D, G>,
+        buckets: &Buckets<D, G>,
+    ) -> Result<()> {
+        let (card, plan, buckets) = (self.card, self.plan, &buckets.region);
+        if let Some(event) = &self.lanes[0].in_use_until {
+            card.driver.enqueue_wait(Queue::Side, event)?;
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.sort(terms, turn) }?;
+        card.order(Queue::Side, Queue::Main)?;
+
+        let (lane, partials, groups) = (&mut self.lanes[0], &self.partials, card.curve_groups());
+        // SAFETY: the sort made tasks for these buckets and points, with no more partial
+        // sums than twice the plan's splits.
+        unsafe {
+            adder.add(&lane.job, plan.pairing, plan.tasks(), terms.points, buckets, partials)?;
+            let (splits, counts) = (&lane.splits, &lane.job.tally);
+            let kernel = JoinSplits { buckets, partials, splits, counts, groups };
+            card.launch(Queue::Main, Unit::of::<G>(), Grid::Groups(groups), kernel)?;
+        }
+        lane.in_use_until = Some(card.driver.record(Queue::Main)?);
+        self.lanes.swap(0, 1);
         Ok(())
     }
 

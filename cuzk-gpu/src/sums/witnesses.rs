@@ -6,12 +6,12 @@ use cuzk_core::backend::{Curve, Selection};
 use cuzk_core::{Error, Result};
 use rayon::prelude::*;
 
-use super::Work;
 use super::adding::Adder;
 use super::bases::Bases;
 use super::buckets::Buckets;
 use super::ones::{Ones, groups};
 use super::sort::{Digits, Load, Sorter, Terms};
+use super::{Batches, Work};
 use crate::card::{Card, Grid};
 use crate::circuit::witness::{DeviceWitness, Members, Window, count_in, position_of};
 use crate::driver::{Driver, Queue, Unit};
@@ -88,23 +88,28 @@ pub(crate) fn witness_sums<D: Driver, G: Curve>(
 
     let most_wide = all().flat_map(|span| &span.wide).copied().max().unwrap_or(0);
     let lists = Lists::new(card, most_wide)?;
-    let work = Work {
-        sums: witnesses.len(),
+    let batches = Batches {
         terms: (0..witnesses.len())
             .map(|z| all().map(|span| span.wide[z]).sum())
             .max()
             .unwrap_or(0),
-        batches: all().count(),
+        count: all().count(),
         largest: Load { terms: most_wide, filled: most_wide },
     };
     let window_bytes = all().map(|span| span.window_bytes).max().unwrap_or(0);
-    let plan = work.plan::<D, G>(card, window_bytes, ones.plan.pairing)?;
+    let work = Work {
+        sums: witnesses.len(),
+        kinds: [batches],
+        beside: window_bytes,
+        other: ones.plan.pairing,
+    };
+    let [plan] = work.plan::<D, G>(card)?;
     let mut sorter = Sorter::new::<G>(card, plan)?;
     let adder = Adder::new(card, &[plan.pairing, ones.plan.pairing])?;
     let empty = |_| Buckets::<D, G>::empty(card, plan.windows);
     let sums = witnesses.iter().map(empty).collect::<Result<Vec<_>>>()?;
 
-    pass.run(|number, chunk, points| {
+    let visit = |number: usize, chunk: &Range<usize>, points: &Region<D>| {
         for span in &chunks[number] {
             for (index, group) in groups.iter().enumerate() {
                 for z in group.clone() {
@@ -133,7 +138,8 @@ pub(crate) fn witness_sums<D: Driver, G: Curve>(
             }
         }
         Ok(())
-    })?;
+    };
+    pass.run(visit, |_| Ok(()))?;
     drop((sorter, adder, lists, members));
     let ones = ones.sums()?;
     sums.into_iter().zip(ones).map(|(wide, ones)| Ok(wide.reduce(card)? + ones)).collect()
