@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cuzk_core::Prover;
+use cuzk_core::{Error, Prover};
 use rayon::ThreadPool;
 
 /// A scheduler's limits.
@@ -35,6 +35,8 @@ pub struct Config {
     /// How long a prover may have no work before it gives its card's memory back. An urgent
     /// prover never does.
     pub release_after: Option<Duration>,
+    /// How long a card may make no progress before it is set aside and its work taken back.
+    pub hang_timeout: Duration,
     /// Where witnesses are computed; by default a new pool of rayon's default size. It must
     /// not be a prover's pool, or witnesses would hold up the feeding of the device.
     pub synthesis_pool: Option<Arc<ThreadPool>>,
@@ -57,6 +59,7 @@ impl Default for Config {
             eviction_min_idle: Duration::from_secs(300),
             max_room_wait: Duration::from_secs(600),
             release_after: None,
+            hang_timeout: Duration::from_secs(300),
             synthesis_pool: None,
             high_pool: None,
             critical_pool: None,
@@ -81,12 +84,18 @@ pub enum Role {
 pub struct Worker {
     pub(crate) prover: Arc<dyn Prover>,
     pub(crate) role: Role,
+    pub(crate) fault: Option<Error>,
 }
 
 impl Worker {
     /// Gives `prover` a role.
     pub fn new(prover: Arc<dyn Prover>, role: Role) -> Self {
-        Self { prover, role }
+        Self { prover, role, fault: None }
+    }
+
+    /// Starts it set aside for `fault`, until it passes a [self-test](Prover::self_test).
+    pub fn set_aside(self, fault: Error) -> Self {
+        Self { fault: Some(fault), ..self }
     }
 }
 

@@ -7,7 +7,18 @@ use tracing::info_span;
 
 type Source<T> = Arc<dyn Fn() -> Result<T> + Send + Sync>;
 
-/// Says how to get a circuit's shape and parameters. A scheduler tells keys apart by name.
+/// Separates a key's name from the number that tells it from an earlier key of that name.
+const NUMBERED: char = '\0';
+
+/// The name that a key was given, from the one that the scheduler knows it by.
+pub(crate) fn given_name(name: &str) -> &str {
+    name.rsplit_once(NUMBERED).map_or(name, |(given, _)| given)
+}
+
+/// Says how to get a circuit's shape and parameters.
+///
+/// Clones are one key, and share its loaded copies. Another key of the same name takes the place
+/// of the first, which is dropped once its jobs have ended.
 #[derive(Clone)]
 pub struct Key {
     pub(crate) name: Arc<str>,
@@ -71,6 +82,18 @@ impl Key {
         };
         cache.shape = Some(shape.clone());
         Ok((shape, parameters))
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.cache, &other.cache)
+    }
+
+    pub(crate) fn named(&self, name: Arc<str>) -> Self {
+        Self { name, ..self.clone() }
+    }
+
+    pub(crate) fn numbered(&self, number: u64) -> Self {
+        self.named(format!("{}{NUMBERED}{number}", self.name).into())
     }
 
     pub(crate) fn forget_shape(&self) {

@@ -16,14 +16,18 @@ use futures::{FutureExt, StreamExt};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::{Instrument, info_span};
 
+use crate::key::given_name;
 use crate::state::{Action, JobId, Lane, Opened, State};
 use crate::status::Status;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Worker};
 
 /// How often the state hears that time has passed.
 const TICK: Duration = Duration::from_millis(200);
+/// How long a thread waits for device memory to be freed, since the device may have hung.
+const FREEING_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Runs jobs on a set of provers. Dropping it cancels the jobs and waits for their work to stop.
+/// Runs jobs on a set of provers. Dropping it cancels the jobs and waits for their work to
+/// stop, unless a device has hung.
 pub struct Scheduler {
     shared: Arc<Shared>,
     poller: Option<JoinHandle<()>>,
@@ -34,6 +38,7 @@ pub struct Scheduler {
 struct Shared {
     state: Mutex<State>,
     provers: Vec<Arc<dyn Prover>>,
+    hang_timeout: Duration,
     synthesis_pool: Arc<ThreadPool>,
     high_pool: Arc<ThreadPool>,
     critical_pool: Arc<ThreadPool>,
@@ -54,12 +59,17 @@ impl Scheduler {
         };
         let synthesis_pool = pool(&config.synthesis_pool, "cuzk-synth")?;
         // A caller who has given only the ordinary pool has chosen where these witnesses run too.
-        let high_pool = pool(&config.high_pool.clone().or(config.synthesis_pool.clone()), "cuzk-high")?;
+        let high_pool =
+            pool(&config.high_pool.clone().or(config.synthesis_pool.clone()), "cuzk-high")?;
         let critical_pool = pool(&config.critical_pool, "cuzk-urgent")?;
-        let lane = |Worker { prover, role }: &Worker| {
+        let lane = |Worker { prover, role, .. }: &Worker| {
             Lane::new(prover.device(), *role, prover.memory().map(|memory| memory.pinned_host))
         };
-        let state = State::new(config, workers.iter().map(lane).collect(), Instant::now());
+        let hang_timeout = config.hang_timeout;
+        let mut state = State::new(config, workers.iter().map(lane).collect(), Instant::now());
+        for (lane, worker) in workers.iter().enumerate() {
+            worker.fault.clone().into_iter().for_each(|fault| state.set_aside(lane, fault));
+        }
         let (work, queue) = mpsc::unbounded();
         let poll = move || block_on(queue.for_each_concurrent(None, |work| work));
         let poller =
@@ -68,6 +78,7 @@ impl Scheduler {
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
             provers,
+            hang_timeout,
             synthesis_pool,
             high_pool,
             critical_pool,
@@ -77,7 +88,10 @@ impl Scheduler {
         let (running, stopped) = channel();
         let tick = move || {
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                shared.update(|_| ());
+                let hung = shared.hung_provers();
+                shared.update(|state| {
+                    hung.into_iter().for_each(|(lane, cause)| state.hung(lane, cause))
+                });
             }
         };
         let clock =
@@ -130,8 +144,13 @@ impl Drop for Scheduler {
         self.shared.update(|state| state.fail_all(&Error::Cancelled));
         self.shared.work.close_channel();
         let clock = self.clock.take().map(|(_, clock)| clock);
-        for other in self.poller.take().into_iter().chain(clock) {
-            if other.thread().id() != thread::current().id() {
+        let others = self.poller.take().into_iter().chain(clock);
+        for other in others.filter(|other| other.thread().id() != thread::current().id()) {
+            // A thread that is left waiting keeps the provers, so that nobody else waits to drop them.
+            while !other.is_finished() && self.shared.hung_provers().is_empty() {
+                thread::sleep(Duration::from_millis(1));
+            }
+            if other.is_finished() {
                 let _ = other.join();
             }
         }
@@ -139,6 +158,11 @@ impl Drop for Scheduler {
 }
 
 impl Shared {
+    fn hung_provers(&self) -> Vec<(usize, Cause)> {
+        let silences = self.provers.iter().map(|prover| prover.check_alive(self.hang_timeout));
+        silences.enumerate().filter_map(|(lane, silence)| Some((lane, silence.err()?))).collect()
+    }
+
     fn look<T>(&self, look: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         state.set_time(Instant::now());
@@ -161,6 +185,14 @@ impl Shared {
         let shared = self.clone();
         let work = match action {
             Action::Run(chore) => return Some(chore),
+            Action::Free(held) => return Some(Box::new(|| free(held))),
+            Action::Test { lane } => async move {
+                let result =
+                    AssertUnwindSafe(shared.provers[lane].self_test()).catch_unwind().await;
+                shared
+                    .update(|state| state.tested(lane, result.unwrap_or_else(|_| Err(panicked()))));
+            }
+            .boxed(),
             Action::Load { lane, key, evicted } => shared.load(lane, key, evicted).boxed(),
             // A card that cannot do this will fail its next call, and is judged by that.
             Action::Release { lane } => async move {
@@ -173,7 +205,11 @@ impl Shared {
             Action::Prove { lane, call, key, tasks, span } => async move {
                 let proofs = shared.provers[lane].prove(&key, tasks).instrument(span);
                 let results = AssertUnwindSafe(proofs).catch_unwind().await.unwrap_or_default();
-                drop(key);
+                if Arc::strong_count(&key) == 1 {
+                    free(key)
+                } else {
+                    drop(key)
+                }
                 let pinned = shared.provers[lane].memory().map(|memory| memory.pinned_host);
                 shared.update(|state| {
                     state.set_pinned(lane, pinned);
@@ -181,7 +217,7 @@ impl Shared {
                 });
             }
             .boxed(),
-            Action::Synthesize { id, partition, job, span } => async move {
+            Action::Synthesize { id, partition, job, cancel, span } => async move {
                 let pool = match job.priority {
                     Priority::Critical => &shared.critical_pool,
                     Priority::High => &shared.high_pool,
@@ -190,8 +226,11 @@ impl Shared {
                 let (reply, result) = oneshot::channel();
                 pool.spawn_fifo(move || {
                     let began = Instant::now();
-                    let witness = info_span!(parent: &span, "witness", partition)
-                        .in_scope(|| guarded(|| job.synthesis.witness(partition)));
+                    let witness = match cancel.is_cancelled() {
+                        true => Err(Cause::Cancelled),
+                        false => info_span!(parent: &span, "witness", partition)
+                            .in_scope(|| guarded(|| job.synthesis.witness(partition))),
+                    };
                     let _ = reply.send((witness, began.elapsed()));
                 });
                 if let Ok((witness, took)) = result.await {
@@ -214,26 +253,40 @@ impl Shared {
             let _ = reply.send(guarded(|| key.open()));
         });
         let opened = match result.await {
-            Ok(opened) => opened.map_err(|cause| Error::Key { name: name.to_string(), cause }),
+            Ok(opened) => {
+                opened.map_err(|cause| Error::Key { name: given_name(&name).to_owned(), cause })
+            }
             Err(lost) => Err(spawned.err().map_or_else(|| no_thread(lost), no_thread)),
         };
         let admitted = opened.and_then(|(shape, parameters)| {
             let sizes = (shape.bytes() as u64, parameters.as_bytes().len() as u64);
-            self.update(|state| state.opened(lane, &name, sizes.0, sizes.1))?;
-            Ok((shape, parameters))
+            let may_go_on = self.update(|state| state.opened(lane, &name, sizes.0, sizes.1))?;
+            Ok(may_go_on.then_some((shape, parameters)))
         });
         let (shape, parameters) = match admitted {
-            Ok(opened) => opened,
+            Ok(Some(opened)) => opened,
+            Ok(None) => return,
             Err(error) => return self.update(|state| state.not_opened(lane, &name, &error)),
         };
         let written = parameters.path().and_then(|path| path.metadata().ok()?.modified().ok());
         let prover = &self.provers[lane];
         let loaded = AssertUnwindSafe(prover.load(shape, parameters)).catch_unwind().await;
-        let loaded = loaded.unwrap_or_else(|_| Err(Cause::Device("the prover panicked".into())));
+        let loaded = loaded.unwrap_or_else(|_| Err(panicked()));
         let pinned = prover.memory().map(|memory| memory.pinned_host);
         let loaded = loaded.map(|key| Opened { key, written, pinned });
         self.update(|state| state.loaded(lane, &name, loaded));
     }
+}
+
+/// Drops `held` on another thread, and gives that a moment to finish.
+fn free(held: impl Send + 'static) {
+    let (done, waiting) = channel::<()>();
+    let _ = thread::Builder::new().name("cuzk-free".into()).spawn(move || drop((held, done)));
+    let _ = waiting.recv_timeout(FREEING_PATIENCE);
+}
+
+fn panicked() -> Cause {
+    Cause::Device("the prover panicked".to_owned())
 }
 
 /// A panic in a circuit's code fails its job alone.

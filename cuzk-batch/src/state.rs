@@ -5,7 +5,9 @@
 
 mod budget;
 mod calls;
+mod health;
 mod keys;
+mod loads;
 mod report;
 mod room;
 mod witnesses;
@@ -19,8 +21,9 @@ use cuzk_core::{Cancel, Device, LoadedKey, Proof, Task, VerifyingKey, Witness};
 use futures::channel::oneshot::Sender;
 use tracing::{Span, info_span};
 
-pub(crate) use self::keys::Opened;
+use self::health::Health;
 use self::keys::{KeyState, Slot};
+pub(crate) use self::loads::Opened;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Role, Timings};
 
 /// Sorts jobs in the order in which they are served.
@@ -40,10 +43,14 @@ pub(crate) enum Action {
     /// Ends in [`State::loaded`]. The `evicted` keys are dropped first.
     Load { lane: usize, key: Key, evicted: Vec<Arc<dyn LoadedKey>> },
     /// Ends in [`State::synthesized`].
-    Synthesize { id: JobId, partition: usize, job: Arc<Job>, span: Span },
+    Synthesize { id: JobId, partition: usize, job: Arc<Job>, cancel: Cancel, span: Span },
     /// Gives a prover's device memory back. Ends in [`State::set_pinned`].
     Release { lane: usize },
-    /// Frees memory or calls the submitter's code, either of which may take long.
+    /// Ends in [`State::tested`].
+    Test { lane: usize },
+    /// Drops what holds device memory, which waits for the device.
+    Free(Box<dyn Send>),
+    /// Frees host memory or calls the submitter's code, either of which may take long.
     Run(Box<dyn FnOnce() + Send>),
 }
 
@@ -71,9 +78,7 @@ pub(crate) struct Lane {
     /// `None` while the prover holds no memory that it could give back.
     last_busy: Option<Instant>,
     proved: u64,
-    /// Failed calls since the last good one.
-    strikes: u32,
-    set_aside: Option<cuzk_core::Error>,
+    health: Health,
 }
 
 impl Lane {
@@ -87,8 +92,7 @@ impl Lane {
             running_since: None,
             last_busy: None,
             proved: 0,
-            strikes: 0,
-            set_aside: None,
+            health: Health::default(),
         }
     }
 }
@@ -106,6 +110,8 @@ struct Entry {
     job: Option<Arc<Job>>,
     /// Taken when the job ends. The entry stays until the work that it started comes back.
     reply: Option<Reply>,
+    /// Set when the job ends, for the witnesses that wait for a thread.
+    cancel: Cancel,
     parts: Vec<Part>,
     lanes: Vec<usize>,
     verifying_key: Option<Arc<VerifyingKey>>,
@@ -124,8 +130,10 @@ enum Reply {
 struct Part {
     step: Step,
     failures: u32,
-    /// The lane on which it last failed.
-    suspect: Option<usize>,
+    /// The lanes on which it has failed, and which it avoids.
+    suspects: Vec<usize>,
+    /// The lane that last gave a proof of it that did not verify.
+    invalid_on: Option<usize>,
     synthesis: Option<Duration>,
     proving: Option<Duration>,
 }
@@ -183,9 +191,9 @@ impl State {
             let cause = cuzk_core::Error::Input("the job has no partitions".to_owned());
             return Err(Error::Input { partition: 0, cause });
         }
-        self.admit(&job.key, job.priority, job.request_bytes)?;
+        let (key, priority) = (self.recognise(&job.key), job.priority);
+        self.admit(&key, priority, job.request_bytes)?;
         let span = info_span!("job", label = job.label.as_str(), key = &*job.key.name);
-        let (key, priority) = (job.key.clone(), job.priority);
         let mut entry = self.entry(key, Reply::Proofs(reply), span);
         entry.job = Some(Arc::new(job));
         entry.parts = vec![Part::default(); partitions];
@@ -194,6 +202,7 @@ impl State {
 
     pub fn preload(&mut self, key: &Key, sender: Sender<Result<Loaded>>) -> Result<JobId> {
         let priority = if key.is_reserved { Priority::Critical } else { Priority::Normal };
+        let key = &self.recognise(key);
         self.admit(key, priority, 0)?;
         let reply = Reply::Key { sender, already: self.is_loaded_everywhere(key) };
         Ok(self.insert(priority, self.entry(key.clone(), reply, Span::none())))
@@ -204,6 +213,7 @@ impl State {
             key,
             job: None,
             reply: Some(reply),
+            cancel: Cancel::default(),
             parts: Vec::new(),
             lanes: Vec::new(),
             verifying_key: None,
@@ -226,6 +236,7 @@ impl State {
     /// Ends a job with `error`, unless it has ended already, and stops its work.
     pub fn fail(&mut self, id: JobId, error: Error) {
         let Some(entry) = self.jobs.get_mut(&id) else { return };
+        entry.cancel.cancel();
         match entry.reply.take() {
             Some(Reply::Proofs(sender)) => self.reply(sender, Err(error)),
             Some(Reply::Key { sender, .. }) => self.reply(sender, Err(error)),
@@ -277,6 +288,8 @@ impl State {
 
     /// The actions that the events since the last plan call for, in the order to take them.
     pub fn plan(&mut self) -> Vec<Action> {
+        self.drop_replaced_keys();
+        self.start_due_tests();
         loop {
             self.settle_keys();
             self.start_witnesses();
@@ -288,8 +301,8 @@ impl State {
         self.release_quiet_cards();
         // Devices come first, and memory is freed before more is taken.
         self.actions.sort_by_key(|action| match action {
-            Action::Prove { .. } | Action::Release { .. } => 0,
-            Action::Run(_) => 1,
+            Action::Prove { .. } | Action::Release { .. } | Action::Test { .. } => 0,
+            Action::Run(_) | Action::Free(_) => 1,
             Action::Load { .. } | Action::Synthesize { .. } => 2,
         });
         std::mem::take(&mut self.actions)

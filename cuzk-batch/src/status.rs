@@ -57,6 +57,8 @@ pub struct Job {
     pub priority: Priority,
     /// The time since it was submitted.
     pub age: Duration,
+    /// Whether other programs have left its key no room on any card.
+    pub is_waiting_for_room: bool,
     /// Its partitions, in order.
     pub partitions: Vec<Partition>,
 }
@@ -104,7 +106,7 @@ pub struct Worker {
     pub running: Option<Running>,
     /// The partitions that it has proved.
     pub proved: u64,
-    /// The failure for which it was set aside.
+    /// The failure for which it is set aside. Unless the device is lost, it is tested again later.
     pub set_aside: Option<cuzk_core::Error>,
 }
 

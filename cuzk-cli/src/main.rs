@@ -6,6 +6,7 @@ mod args;
 mod bench;
 mod demo;
 mod files;
+mod log;
 mod machine;
 mod params;
 mod pipeline;
@@ -16,18 +17,14 @@ mod terminal;
 mod timeline;
 mod verify;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// A fast Groth16 prover for Filecoin
 #[derive(Parser)]
-#[command(
-    name = "cuzk",
-    version,
-    arg_required_else_help = true,
-    args_conflicts_with_subcommands = true
-)]
+#[command(name = "cuzk", version, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -52,7 +49,7 @@ enum Command {
     Bench(Box<bench::Bench>),
     /// Run the daemon that Curio calls
     Serve(serve::Serve),
-    /// Show a daemon's devices, keys and queues
+    /// Show a daemon's health, devices, keys and queues
     Status(serve::Status),
     /// Prove for Damocles, as an external processor
     Processor(processor::Processor),
@@ -66,8 +63,15 @@ enum Command {
     Judge(verify::Judge),
 }
 
+/// With no arguments, it serves if a daemon has been configured, as Curio's guide expects.
+fn command_line(default_file: &Path) -> clap::Command {
+    Cli::command().arg_required_else_help(!default_file.exists())
+}
+
 fn main() -> ExitCode {
-    let Cli { command, serve } = Cli::parse();
+    let arguments = command_line(Path::new(cuzk_daemon::DEFAULT_FILE)).get_matches();
+    let Cli { command, serve } =
+        Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
     let outcome = match command.unwrap_or(Command::Serve(serve)) {
         Command::Demo(command) => command.run(),
         Command::Prove(command) => command.run(),
@@ -91,8 +95,21 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            terminal::note(format_args!("error: {error:#}"));
+            terminal::note(format_args!("error: {}", cuzk_daemon::shorten(error)));
             ExitCode::FAILURE
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_no_arguments_it_serves_only_if_the_default_file_exists() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let parse = |path: &Path| command_line(path).try_get_matches_from(["cuzk"]);
+        assert!(Cli::from_arg_matches(&parse(file.path()).unwrap()).unwrap().command.is_none());
+        assert_eq!(parse(&file.path().join("absent")).unwrap_err().exit_code(), 2);
     }
 }

@@ -2,15 +2,18 @@
 
 use std::fmt;
 use std::io::{self, BufRead, Read};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
+use cuzk::Error::DeviceLost;
 use cuzk::Progress;
 use cuzk::batch::{self, Config};
 use cuzk::filecoin::{CircuitId, Kind, MAX_REQUEST_BYTES, Request, Submission};
-use cuzk_daemon::Client;
+use cuzk_daemon::{Client, shorten};
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -23,6 +26,8 @@ use crate::timeline::print_warnings;
 
 /// Tasks in progress at once. Further lines wait in the pipe.
 const TASKS: usize = 8;
+/// How often a thread that waits for a task looks whether the process must end.
+const GLANCE: Duration = Duration::from_millis(200);
 /// In the order of their numbers on the chain.
 const SECTOR_SIZES: [&str; 5] = ["2KiB", "8MiB", "512MiB", "32GiB", "64GiB"];
 
@@ -35,6 +40,9 @@ pub struct Processor {
     /// Started by the first task, since Damocles allows only seconds for the ready line.
     #[arg(skip)]
     pipeline: Mutex<Option<(CircuitId, Arc<Pipeline>)>>,
+    /// A fault that only a new process can get over.
+    #[arg(skip)]
+    fatal: OnceLock<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -103,32 +111,36 @@ impl Stage {
 }
 
 impl Processor {
-    /// Ends at the end of its input, once every task has its answer.
+    /// Ends at the end of its input, once every task has its answer. If the device is lost, it
+    /// answers the tasks that it has and fails, so that Damocles starts it again.
     pub fn run(&self) -> Result<()> {
         print_warnings();
         let stage = self.stage.to_possible_value().context("the stage has no name")?;
         say(format_args!("{} processor ready", stage.get_name()));
-        let (lines, queue) = mpsc::sync_channel::<Vec<u8>>(0);
+        let (lines, queue) = mpsc::sync_channel(0);
+        let reader = thread::Builder::new().spawn(move || read_lines(&lines))?;
         let queue = Mutex::new(queue);
-        let next = || queue.lock().ok()?.recv().ok();
+        let next = || loop {
+            let queue = queue.lock().ok()?;
+            match queue.recv_timeout(if self.fatal.get().is_some() {
+                Duration::ZERO
+            } else {
+                GLANCE
+            }) {
+                Ok(line) => return Some(line),
+                Err(RecvTimeoutError::Timeout) if self.fatal.get().is_none() => {}
+                Err(_) => return None,
+            }
+        };
         thread::scope(|scope| {
             for _ in 0..TASKS {
                 scope.spawn(|| std::iter::from_fn(next).for_each(|line| self.answer(line)));
             }
-            let (lines, mut input) = (lines, io::stdin().lock());
-            loop {
-                let mut line = Vec::new();
-                match input.by_ref().take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line)? {
-                    0 => return Ok(()),
-                    // What was read of it is answered as malformed.
-                    MAX_REQUEST_BYTES if !line.ends_with(b"\n") => drop(input.skip_until(b'\n')?),
-                    _ => {}
-                }
-                if !line.trim_ascii().is_empty() {
-                    lines.send(line)?;
-                }
-            }
-        })
+        });
+        match self.fatal.get() {
+            Some(fault) => bail!("{fault}"),
+            None => reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        }
     }
 
     fn answer(&self, line: Vec<u8>) {
@@ -139,7 +151,7 @@ impl Processor {
         drop(line);
         let (output, error) = match submission.and_then(|submission| self.prove(submission)) {
             Ok(proof) => (Some(self.stage.output(proof)), None),
-            Err(error) => (None, Some(format!("{error:#}"))),
+            Err(error) => (None, Some(shorten(error))),
         };
         say(json!({ "id": id, "err_msg": error, "output": output }));
     }
@@ -153,13 +165,26 @@ impl Processor {
         let request = Arc::new(Request::from_submission(&submission)?);
         drop(submission);
         let srs = srs_for(&request, &self.prover.keys.folder())?;
-        let proved =
-            self.pipeline(request.circuit())?.prove(&request, srs.as_ref(), Progress::default());
+        if let Some(fault) = self.fatal.get() {
+            bail!("{fault}");
+        }
+        let pipeline = self.pipeline(request.circuit());
+        let proved = pipeline
+            .and_then(|pipeline| pipeline.prove(&request, srs.as_ref(), Progress::default()));
         proved.map(|(proof, _)| proof).inspect_err(|error| {
-            // The next task opens the device afresh.
-            if let Some(batch::Error::Device { .. } | batch::Error::NoDevice) = error.downcast_ref()
-            {
-                self.pipeline.lock().unwrap_or_else(PoisonError::into_inner).take();
+            match (error.downcast_ref(), error.downcast_ref()) {
+                (
+                    Some(
+                        batch::Error::NoDevice | batch::Error::Device { cause: DeviceLost(_), .. },
+                    ),
+                    _,
+                )
+                | (_, Some(DeviceLost(_))) => drop(self.fatal.set(format!("{error:#}"))),
+                // The next task opens the device afresh.
+                (Some(batch::Error::Device { .. }), _) => {
+                    self.pipeline.lock().unwrap_or_else(PoisonError::into_inner).take();
+                }
+                _ => {}
             }
         })
     }
@@ -174,6 +199,22 @@ impl Processor {
         let same = kept.take().filter(|(other, _)| *other == id);
         let pipeline = same.map_or_else(open, |(_, pipeline)| Ok(pipeline))?;
         Ok(kept.insert((id, pipeline)).1.clone())
+    }
+}
+
+fn read_lines(lines: &SyncSender<Vec<u8>>) -> Result<()> {
+    let mut input = io::stdin().lock();
+    loop {
+        let mut line = Vec::new();
+        match input.by_ref().take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line)? {
+            0 => return Ok(()),
+            // What was read of it is answered as malformed.
+            MAX_REQUEST_BYTES if !line.ends_with(b"\n") => drop(input.skip_until(b'\n')?),
+            _ => {}
+        }
+        if !line.trim_ascii().is_empty() {
+            lines.send(line)?;
+        }
     }
 }
 

@@ -1,24 +1,27 @@
 //! `cuzk serve` and `cuzk status`.
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use cuzk::BackendChoice;
-use cuzk_daemon::{Address, Client, Config, LogFormat, Overrides};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use cuzk_daemon::{Address, Client, Config, Overrides};
 
 use crate::files::kernel_cache;
+use crate::log;
 use crate::terminal::say;
+
+/// The time that a daemon which has stopped gives its log.
+const LAST_WORDS: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Serve {
     /// The configuration file [default: /data/zk/cuzk.toml, if it exists]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// unix://PATH or IP:PORT [default: daemon.listen, else unix:///run/curio/cuzk.sock]
+    /// unix://PATH or HOST:PORT [default: daemon.listen, else unix:///run/curio/cuzk.sock]
     #[arg(short, long, value_name = "ADDR")]
     listen: Option<Address>,
     /// The key folder [default: srs.param_cache, else $FIL_PROOFS_PARAMETER_CACHE, else /data/zk/params]
@@ -54,32 +57,17 @@ impl Serve {
 
     pub fn run(self) -> Result<()> {
         let config = self.config()?;
-        start_logging(&config)?;
-        Ok(cuzk_daemon::serve(config)?)
+        let (dropped, last_lines) = log::start(&config)?;
+        let outcome = cuzk_daemon::serve(config, move || dropped.dropped_lines() as u64);
+        let code = outcome.is_err().into();
+        // Writing the last lines, or the error, waits for the log's reader.
+        thread::Builder::new().spawn(move || {
+            thread::sleep(LAST_WORDS);
+            std::process::exit(code)
+        })?;
+        drop(last_lines);
+        Ok(outcome?)
     }
-}
-
-fn start_logging(config: &Config) -> Result<()> {
-    let from_env = std::env::var("RUST_LOG").ok().filter(|level| !level.is_empty());
-    let level = from_env.as_deref().unwrap_or(config.log_level());
-    let wrong = || format!("{level:?} is not a log level; use info, debug or the like");
-    let filter = match level.parse::<LevelFilter>() {
-        // Filecoin's library says a great deal at `info`.
-        Ok(level) => EnvFilter::new(format!("{},cuzk={level}", level.min(LevelFilter::WARN))),
-        Err(_) => {
-            // A filter would take a misspelt level for a module's name, and log nothing.
-            ensure!(level.contains('=') || from_env.is_some(), wrong());
-            EnvFilter::try_new(level).with_context(wrong)?
-        }
-    };
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    // A closed pipe must not stop the proving.
-    let log = log.log_internal_errors(false).with_writer(io::stderr);
-    match config.log_format() {
-        LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => log.json().init(),
-    }
-    Ok(())
 }
 
 #[derive(Args)]

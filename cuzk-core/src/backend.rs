@@ -4,6 +4,7 @@
 //! odd powers of `g = root_of_unity(log n + 1)`: point `i` is `g * omega^i`, and `g^n = -1`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use blstrs::{G1Projective, Scalar};
 
@@ -202,6 +203,16 @@ pub trait Backend: Send + Sync + 'static {
         count: usize,
     ) -> Result<Vec<u8>> {
         fallback::combine_points(points, rows, coefficients, count)
+    }
+
+    /// Runs `test` on the paths that otherwise only large circuits take.
+    fn on_rare_paths(&self, test: &dyn Fn() -> Result<()>) -> Result<()> {
+        test()
+    }
+
+    /// See [`Prover::check_alive`](crate::Prover::check_alive). Any thread may ask at any time.
+    fn check_alive(&self, _patience: Duration) -> Result<()> {
+        Ok(())
     }
 
     /// Waits for all enqueued work.

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rayon::ThreadPool;
@@ -14,7 +15,7 @@ use crate::prepared::{self, Prepared};
 use crate::worker::{Worker, new_pool};
 use crate::{
     Destination, Device, DeviceMemory, Error, LoadedKey, Parameters, Progress, Proof, Prover,
-    Result, Shape, Task, Trapdoor, setup,
+    Result, Shape, Task, Trapdoor, selftest, setup,
 };
 
 /// The Groth16 prover on backend `B`.
@@ -164,5 +165,14 @@ impl<B: Backend> Prover for Groth16<B> {
     async fn release_memory(&self) -> Result<()> {
         let backend = self.backend.clone();
         self.feeder.run(move || backend.release()).await
+    }
+
+    async fn self_test(&self) -> Result<()> {
+        let backend = self.backend.clone();
+        self.feeder.run(move || selftest::of_backend(&backend)).await
+    }
+
+    fn check_alive(&self, patience: Duration) -> Result<()> {
+        self.backend.check_alive(patience)
     }
 }

@@ -27,6 +27,7 @@ mod products;
 mod prover;
 mod query;
 mod recording;
+mod selftest;
 mod setup;
 mod shape;
 mod storage;

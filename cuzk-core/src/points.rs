@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -102,8 +103,9 @@ impl<G: Curve> Points<G> {
         self.read(points.start * G::POINT_BYTES, &mut bytes).map(|()| bytes)
     }
 
-    pub(crate) fn is_in_a_file(&self) -> bool {
-        self.storage.path().is_some()
+    /// The file that they are read from, unless they are in memory.
+    pub fn path(&self) -> Option<&Path> {
+        self.storage.path()
     }
 
     /// Lets only the last `bytes` stay in the page cache once they are read.

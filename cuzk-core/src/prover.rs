@@ -3,12 +3,13 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use blstrs::Scalar;
 
 use crate::{
-    Destination, Error, Parameters, Proof, Result, Shape, Trapdoor, VerifyingKey, Witness,
+    Destination, Error, Parameters, Proof, Result, Shape, Trapdoor, VerifyingKey, Witness, selftest,
 };
 
 /// Makes verified proofs on one device.
@@ -75,6 +76,17 @@ pub trait Prover: Send + Sync {
 
     /// Gives back the device's memory. Keys stay loaded, and take it again when they are used.
     async fn release_memory(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Has the device make a small key and prove with it. A wrong answer is an [`Error::Device`].
+    async fn self_test(&self) -> Result<()> {
+        selftest::of_prover(self).await
+    }
+
+    /// Fails if the call in progress has not moved on for `patience`, and says what it waits for.
+    /// It does not wait for the device, and a prover that cannot tell says that all is well.
+    fn check_alive(&self, _patience: Duration) -> Result<()> {
         Ok(())
     }
 }

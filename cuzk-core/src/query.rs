@@ -24,7 +24,7 @@ impl<B: Backend, G: Curve> Query<B, G> {
     ///
     /// Left to itself, the cache would drop each page just before the next pass wanted it.
     pub fn claim_cache(&self, backend: &B, room: &mut u64) -> u64 {
-        if !self.points.is_in_a_file() {
+        if self.points.path().is_none() {
             return 0;
         }
         let streamed = self.placement(backend).streamed_bytes;

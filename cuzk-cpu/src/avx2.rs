@@ -250,10 +250,9 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn the_largest_limbs_lose_nothing_to_rounding() {
-        if !is_present() {
-            return;
-        }
+        assert!(is_present());
         let edges = [0, 1, MASK / 2, MASK / 2 + 1, MASK].map(repeated);
         let edges = [edges, edges.map(|edge| edge.negate_if(true))].concat();
         for a in &edges {

@@ -54,14 +54,13 @@ mod tests {
         pairs.filter(|pair| !pair.shares_x()).collect()
     }
 
-    /// Without its instructions, `add` must leave every pair to the plain code.
-    fn check(add: fn(&mut [Pair<Fp>]) -> usize, lanes: usize, present: bool) {
+    fn check(add: fn(&mut [Pair<Fp>]) -> usize, lanes: usize) {
         let mut expected = pairs();
         add_one_by_one(&mut expected, &mut Vec::new());
         for size in [8, 27, 512] {
             for (batch, expected) in pairs().chunks_mut(size).zip(expected.chunks(size)) {
                 let done = add(batch);
-                assert_eq!(done, if present { batch.len() / lanes * lanes } else { 0 });
+                assert_eq!(done, batch.len() / lanes * lanes);
                 for (found, expected) in batch[..done].iter().zip(expected) {
                     assert_eq!((found.p.x, found.p.y), (expected.p.x, expected.p.y));
                 }
@@ -70,12 +69,14 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(host_lacks = "ifma", ignore = "skipped: this processor has no AVX-512 IFMA")]
     fn ifma_adds_as_blst_does() {
-        check(with_ifma, 8, ifma::is_present());
+        check(with_ifma, 8);
     }
 
     #[test]
+    #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn avx2_adds_as_blst_does() {
-        check(with_avx2, 16, avx2::is_present());
+        check(with_avx2, 16);
     }
 }

@@ -26,11 +26,7 @@ impl<F: Coordinate> Query<F> {
     /// `G` is this query's group.
     pub fn decode<G: Curve>(source: &Points<G>) -> Result<Self> {
         let len = source.count() * G::POINT_BYTES;
-        let mut points = Vec::new();
-        points.try_reserve_exact(source.count()).map_err(|_| {
-            let mib = len >> 20;
-            Error::Device(format!("cannot get {mib} MiB of host memory for a part of the key"))
-        })?;
+        let mut points = with_room_for(source.count())?;
         let (mut bytes, step) = (Vec::new(), POINTS_PER_READ * G::POINT_BYTES);
         for offset in (0..len).step_by(step) {
             bytes.resize(step.min(len - offset), 0);
@@ -100,6 +96,13 @@ impl<F: Coordinate> Query<F> {
     }
 }
 
+/// The host's memory is this device's, so a lack of it is no fault of the device.
+fn with_room_for<T>(count: usize) -> Result<Vec<T>> {
+    let (mut items, needed) = (Vec::new(), (count as u64).saturating_mul(size_of::<T>() as u64));
+    items.try_reserve_exact(count).map_err(|_| Error::OutOfDeviceMemory { needed, free: 0 })?;
+    Ok(items)
+}
+
 /// The variables whose bits are set in word `index` of a bitmap.
 fn variables_in((&word, index): (&u64, usize)) -> impl Iterator<Item = usize> + use<> {
     let mut rest = word;
@@ -108,4 +111,15 @@ fn variables_in((&word, index): (&u64, usize)) -> impl Iterator<Item = usize> + 
         rest &= rest - 1;
         64 * index + bit
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_larger_than_the_address_space_is_a_lack_of_room() {
+        let refusal = with_room_for::<[u8; 128]>(1 << 55).unwrap_err();
+        assert!(matches!(refusal, Error::OutOfDeviceMemory { needed, .. } if needed == 1 << 62));
+    }
 }

@@ -19,6 +19,8 @@ use crate::{Error, Result, metrics};
 
 /// For connecting, and for calls that do no proving.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// While a call is open, the daemon is pinged this often, and has twice as long to answer.
+const PING: Duration = Duration::from_secs(10);
 
 /// A proof from a daemon, which has verified it.
 #[derive(Clone, Debug)]
@@ -36,6 +38,7 @@ pub struct Answer {
 pub struct Client {
     stub: ProvingEngineClient<Channel>,
     runtime: Runtime,
+    address: String,
 }
 
 /// The memory of a daemon's process, in bytes.
@@ -52,22 +55,33 @@ pub struct DaemonMemory {
     pub vram: u64,
 }
 
+fn unreachable(address: &str, error: &dyn std::error::Error) -> Error {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    Error::Unreachable { address: address.to_owned(), cause }
+}
+
 impl Client {
     /// Connects to `unix://PATH` or `HOST:PORT`.
     pub fn connect(address: &str) -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        let has_scheme = address.starts_with("unix:") || address.starts_with("http://");
-        let uri = if has_scheme { address.to_owned() } else { format!("http://{address}") };
-        let connect =
-            async { Endpoint::from_shared(uri)?.connect_timeout(PATIENCE).connect().await };
-        let channel = runtime.block_on(connect).map_err(|error| {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-            Error::Unreachable { address: address.to_owned(), cause }
-        })?;
-        Ok(Self { stub: ProvingEngineClient::new(channel), runtime })
+        let uri = match address.split_once("://") {
+            _ if address.starts_with("unix:") => address.to_owned(),
+            Some(("tcp" | "http" | "grpc", host)) => format!("http://{host}"),
+            Some(_) => {
+                return Err(Error::Setting(format!(
+                    "{address:?} is neither HOST:PORT nor unix://PATH"
+                )));
+            }
+            None => format!("http://{address}"),
+        };
+        let connect = async {
+            let endpoint = Endpoint::from_shared(uri)?.connect_timeout(PATIENCE);
+            endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(2 * PING).connect().await
+        };
+        let channel = runtime.block_on(connect).map_err(|error| unreachable(address, &error))?;
+        Ok(Self { stub: ProvingEngineClient::new(channel), runtime, address: address.to_owned() })
     }
 
     fn call<T>(
@@ -78,12 +92,14 @@ impl Client {
         let reply = self
             .runtime
             .block_on(async { tokio::time::timeout(limit, call(self.stub.clone())).await });
-        let reply =
-            reply.map_err(|_| Error::Call("nothing; it may still be loading keys".into()))?;
-        reply.map(Response::into_inner).map_err(|status| Error::Call(status.message().to_owned()))
+        let reply = reply.map_err(|silence| unreachable(&self.address, &silence))?;
+        reply.map(Response::into_inner).map_err(|status| match std::error::Error::source(&status) {
+            Some(broken) => unreachable(&self.address, broken),
+            None => Error::Call(status.message().to_owned()),
+        })
     }
 
-    /// Waits for a proof, however long it takes.
+    /// Waits for a proof, for as long as the daemon answers pings.
     pub fn prove(&self, submission: Submission) -> Result<Answer> {
         let request = ProveRequest { submit: Some(submission.into()) };
         let reply = self.call(Duration::MAX, async |mut stub| stub.prove(request).await)?;
@@ -137,7 +153,7 @@ impl Client {
         Ok(self.status()?.gpus.into_iter().map(|gpu| gpu.name).collect())
     }
 
-    /// The daemon's devices, keys and queues, for a person to read.
+    /// The daemon's health, devices, keys and queues, for a person to read.
     pub fn describe(&self) -> Result<String> {
         let status = self.status()?;
         let mut text = format!(
@@ -147,6 +163,11 @@ impl Client {
         let mut row = |label: String, value: String| {
             let _ = write!(text, "\n{label:<20}{value}");
         };
+        // Curio's own daemon does not tell its health.
+        if !status.health.is_empty() {
+            row("health".to_owned(), status.health);
+        }
+        status.health_reasons.into_iter().for_each(|reason| row(String::new(), reason));
         for gpu in status.gpus {
             let memory = match (ByteSize(gpu.vram_free_bytes), gpu.vram_total_bytes) {
                 (_, 0) => String::new(),
@@ -164,7 +185,11 @@ impl Client {
                 Tier::Warm => format!("{}, streamed", ByteSize(key.size_bytes)),
                 Tier::Cold => "on disk".to_owned(),
             };
-            row(format!("key {}", key.circuit_id), format!("{place}, {} jobs", key.ref_count));
+            let form = if key.prepared { ", prepared" } else { "" };
+            row(
+                format!("key {}", key.circuit_id),
+                format!("{place}, {} jobs{form}", key.ref_count),
+            );
         }
         for queue in status.queues {
             let jobs = format!("{} running, {} waiting", queue.in_progress, queue.pending);

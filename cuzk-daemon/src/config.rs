@@ -20,7 +20,8 @@ pub use self::values::Address;
 pub(crate) use self::values::{Budget, DeviceName, Network, Size, StatusAddress, Text, Time};
 use crate::{Error, Result};
 
-const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
+/// The configuration that is read when none is named, if it exists.
+pub const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
 const DEFAULT_KEY_FOLDER: &str = "/data/zk/params";
 
 /// What the command line says, which comes before the file.
@@ -123,11 +124,18 @@ pub(crate) struct Gpus {
     pub cores: Vec<usize>,
     pub vram_limit: Option<Text<Size>>,
     pub release_after: Option<Text<Time>>,
+    hang_timeout: Option<Text<Time>>,
     pub cpu_fallback: bool,
     pub portable_arithmetic: bool,
     #[serde(skip)]
     pub kernel_cache: Option<PathBuf>,
     gpu_workers_per_device: Option<u32>,
+}
+
+impl Gpus {
+    pub fn hang_timeout(&self) -> Duration {
+        self.hang_timeout.map_or(cuzk::batch::Config::default().hang_timeout, |time| time.0.0)
+    }
 }
 
 #[derive(Debug, Deserialize, PartialEq)]
@@ -137,6 +145,7 @@ pub(crate) struct Scheduler {
     pub max_batch_wait_ms: u64,
     pub max_jobs: NonZeroUsize,
     pub max_room_wait: Text<Time>,
+    pub job_timeout: Text<Time>,
     sort_by_type: Option<bool>,
 }
 
@@ -148,6 +157,7 @@ impl Default for Scheduler {
             max_batch_wait_ms: library.max_batch_wait.as_millis() as u64,
             max_jobs: NonZeroUsize::new(library.max_jobs).unwrap_or(NonZeroUsize::MIN),
             max_room_wait: Text(Time(library.max_room_wait)),
+            job_timeout: Text(Time(Duration::from_secs(12 * 3600))),
             sort_by_type: None,
         }
     }

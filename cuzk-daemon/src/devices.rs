@@ -2,23 +2,24 @@
 
 mod choice;
 
-use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{io, thread};
 
 use core_affinity::CoreId;
 use cuzk::batch::{Role, Worker};
 use cuzk::{BackendChoice, Device, DeviceMemory, Options, Prover};
 use futures::executor::block_on;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 pub use self::choice::open_each;
 use crate::config::{DeviceName, Gpus};
-use crate::{Error, Result, selftest};
+use crate::{Error, Result};
 
 pub struct Devices {
     pub workers: Vec<Worker>,
-    /// Those that could not be opened or failed their self-test.
+    /// Those that could not be opened, or were lost in their self-test.
     pub rejected: Vec<(Device, cuzk::Error)>,
 }
 
@@ -31,36 +32,60 @@ pub fn open(config: &Gpus, urgent: &Arc<ThreadPool>) -> Result<Devices> {
     let workers_on = |device: &Device| {
         let mut options = options(config, device)?;
         options.pool = Some(host_pool().map_err(|why| cuzk::Error::Device(why.to_string()))?);
-        let mut workers = vec![Worker::new(tested(options.clone())?, Role::Regular)];
-        if let Some(pool) = urgent {
+        let (regular, verdict) = worker(options.clone(), Role::Regular, config)?;
+        let mut workers = vec![regular];
+        if let Some(pool) = urgent.filter(|_| verdict.is_ok()) {
             (options.urgent, options.memory_limit, options.pool) = (true, None, Some(pool.clone()));
-            workers.push(Worker::new(tested(options)?, Role::Urgent));
-            urgent = None;
+            match worker(options, Role::Urgent, config) {
+                Ok((worker, _)) => {
+                    workers.push(worker);
+                    urgent = None;
+                }
+                Err(cause) => warn!("WinningPoSt has no prover of its own on {device}: {cause}"),
+            }
         }
-        Ok(workers)
+        Ok((workers, verdict))
     };
-    let mut devices = Devices { workers: Vec::new(), rejected: Vec::new() };
-    for (device, outcome) in open_each(config, workers_on)? {
+    let (mut devices, mut faults) =
+        (Devices { workers: Vec::new(), rejected: Vec::new() }, Vec::new());
+    let tried = open_each(config, workers_on)?;
+    let count = tried.len();
+    for (device, outcome) in tried {
         match outcome {
-            Ok(workers) => {
-                info!("device {} passed its self-test: {device}", device.index);
+            Ok((workers, verdict)) => {
+                match verdict {
+                    Ok(()) => info!("device {} passed its self-test: {device}", device.index),
+                    Err(cause) => faults.push(cause),
+                }
                 devices.workers.extend(workers);
             }
             Err(cause) => {
                 error!("device {}, {device}, is set aside: {cause}", device.index);
+                faults.push(cause.clone());
                 devices.rejected.push((device, cause));
             }
         }
     }
-    if let (true, Some((_, cause))) = (devices.workers.is_empty(), devices.rejected.first()) {
+    if let Some(cause) = faults.first().filter(|_| faults.len() == count) {
         return Err(Error::Setting(format!("no device is usable: {cause}")));
     }
     if config.cpu_fallback && config.backend.0 != BackendChoice::Cpu {
         let mut options = Options::from(BackendChoice::Cpu);
         options.pool = Some(host_pool()?);
-        devices.workers.push(Worker::new(tested(options)?, Role::Fallback));
+        devices.workers.push(worker(options, Role::Fallback, config)?.0);
     }
     Ok(devices)
+}
+
+/// A prover that fails its self-test starts set aside, so that it is tested again later.
+fn worker(options: Options, role: Role, config: &Gpus) -> cuzk::Result<(Worker, cuzk::Result<()>)> {
+    let (prover, verdict) = open_and_test(options, config.hang_timeout())?;
+    let worker = Worker::new(prover, role);
+    match verdict {
+        Ok(()) => Ok((worker, Ok(()))),
+        Err(lost @ cuzk::Error::DeviceLost(_)) => Err(lost),
+        Err(fault) => Ok((worker.set_aside(fault.clone()), Err(fault))),
+    }
 }
 
 pub fn options(config: &Gpus, device: &Device) -> cuzk::Result<Options> {
@@ -72,9 +97,33 @@ pub fn options(config: &Gpus, device: &Device) -> cuzk::Result<Options> {
     Ok(options)
 }
 
-pub fn tested(options: Options) -> cuzk::Result<Arc<dyn Prover>> {
-    let prover = cuzk::open(options)?.value;
-    block_on(selftest::run(&*prover)).map(|()| prover)
+/// A prover and the verdict of its self-test. A card that hangs meanwhile must not keep the
+/// others from starting, so it is left to a thread of its own.
+pub fn open_and_test(
+    options: Options,
+    hang_timeout: Duration,
+) -> cuzk::Result<(Arc<dyn Prover>, cuzk::Result<()>)> {
+    /// Opening a card may mean compiling its kernels.
+    const LEAST_OPENING_TIME: Duration = Duration::from_secs(300);
+    let ((opened, opening), (tested, testing)) = (mpsc::channel(), mpsc::channel());
+    let run = move || {
+        let prover = cuzk::open(options).map(|chosen| chosen.value);
+        let _ = opened.send(prover.clone());
+        let _ = tested.send(prover.and_then(|prover| block_on(prover.self_test())));
+    };
+    let failed =
+        |why: &dyn std::fmt::Display| cuzk::Error::Device(format!("it cannot be opened: {why}"));
+    thread::Builder::new().name("cuzk-open".to_owned()).spawn(run).map_err(|why| failed(&why))?;
+    let prover = opening
+        .recv_timeout(hang_timeout.max(LEAST_OPENING_TIME))
+        .map_err(|why| failed(&why))??;
+    loop {
+        match testing.recv_timeout(Duration::from_millis(200)) {
+            Ok(verdict) => return Ok((prover, verdict)),
+            Err(mpsc::RecvTimeoutError::Timeout) => prover.check_alive(hang_timeout)?,
+            Err(why) => return Err(failed(&why)),
+        }
+    }
 }
 
 /// A device's UUID, as `nvidia-smi -L` writes it and `gpus.devices` takes it.

@@ -1,6 +1,7 @@
 //! Devices and keys behind a scheduler: from a submission to the bytes that the chain takes.
 
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -13,19 +14,23 @@ use rayon::ThreadPool;
 use tracing::{error, info};
 
 use crate::config::Config;
-use crate::keys::Keys;
-use crate::{Result, devices, intake};
+use crate::failure::Failure;
+use crate::keys::{Edition, Keys};
+use crate::shares::Shares;
+use crate::{Result, devices};
 
-/// Kept from sealing for PoSt: a few WindowPoSt requests, and many WinningPoSt witnesses.
-const RESERVE_BYTES: u64 = 512 << 20;
+/// The time between two looks at the key folder.
+const LOOK: Duration = Duration::from_secs(1);
 
 pub struct Engine {
     pub scheduler: Scheduler,
     pub keys: Keys,
+    /// The devices that could not be opened.
     pub rejected: Vec<(cuzk::Device, cuzk::Error)>,
-    /// The part of the budget for messages that are being received and parsed.
-    pub intake_bytes: u64,
+    pub budget: u64,
+    pub shares: Shares,
     pub pool: Arc<ThreadPool>,
+    high_pool: Arc<ThreadPool>,
     urgent_pool: Arc<ThreadPool>,
 }
 
@@ -33,95 +38,129 @@ pub struct Engine {
 #[derive(Clone)]
 pub struct Parsed {
     pub request: Arc<Request>,
+    pub edition: Edition,
     srs: Option<Arc<Srs>>,
 }
 
-/// Why a job has no proof. The first words tell an operator where to look.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("bad input: {0}")]
-    Input(cuzk::Error),
-    #[error("bad key: {0}")]
-    Key(cuzk::Error),
-    #[error("bad device: {0}")]
-    Device(String),
-    #[error("no room: {0}")]
-    Room(batch::Error),
-    #[error("{0}")]
-    Cancelled(&'static str),
-    #[error("internal error: {0}")]
-    Internal(String),
-}
-
-impl From<batch::Error> for Failure {
-    fn from(error: batch::Error) -> Self {
-        use batch::Error as E;
-        match error {
-            E::Input { cause, .. } => Self::Input(cause),
-            E::Key { cause, .. } => Self::Key(cause),
-            E::TooLarge { .. }
-            | E::QueueFull(_)
-            | E::MemoryFull
-            | E::Device { cause: cuzk::Error::OutOfDeviceMemory { .. }, .. } => Self::Room(error),
-            E::Device { .. } | E::NoDevice => Self::Device(error.to_string()),
-            other => Self::Internal(other.to_string()),
-        }
-    }
-}
-
 impl Engine {
-    /// Returns once every device is tested, and the WinningPoSt and preloaded keys are loaded.
-    pub fn start(config: &Config) -> Result<Self> {
+    /// Returns once every device is tested.
+    pub fn start(config: &Config) -> Result<Arc<Self>> {
         let budget = config.memory_budget()?;
         info!("the memory budget is {}", ByteSize(budget));
-        let keys = Keys::survey(config.key_folder(), config.allow_dev_params);
+        let keys = Keys::survey(config);
+        keys.log();
         let pool = |name| devices::pool(name, config.synthesis.threads, &config.synthesis.cores);
-        let (pool, urgent_pool, urgent_host) =
-            (pool("cuzk-synth")?, pool("cuzk-urgent")?, pool("cuzk-urgent-host")?);
+        let (pool, high_pool, urgent_pool, urgent_host) = (
+            pool("cuzk-synth")?,
+            pool("cuzk-high")?,
+            pool("cuzk-urgent")?,
+            pool("cuzk-urgent-host")?,
+        );
         let devices = devices::open(&config.gpus, &urgent_host)?;
 
-        let intake_bytes = intake::cost(config.daemon.max_message_size.0.0).min(budget / 4);
+        let shares = Shares::of(budget, config.daemon.max_message_size.0.0);
         let mut limits = batch::Config::default();
-        limits.memory_budget = budget - intake_bytes;
-        limits.memory_reserve = RESERVE_BYTES.min(budget / 8);
+        limits.memory_budget = shares.scheduler;
+        limits.memory_reserve = shares.reserve;
         limits.max_batch_size = config.scheduler.max_batch_size.into();
         limits.max_batch_wait = Duration::from_millis(config.scheduler.max_batch_wait_ms);
         limits.max_jobs = config.scheduler.max_jobs.get();
         limits.max_room_wait = config.scheduler.max_room_wait.0.0;
         limits.release_after = config.gpus.release_after.map(|time| time.0.0);
+        limits.hang_timeout = config.gpus.hang_timeout();
         limits.lookahead = config.pipeline.synthesis_lookahead.into();
         limits.eviction_min_idle = config.memory.eviction_min_idle.0.0;
         limits.synthesis_pool = Some(pool.clone());
+        limits.high_pool = Some(high_pool.clone());
         limits.critical_pool = Some(urgent_pool.clone());
-        let scheduler = Scheduler::new(limits, devices.workers)?;
-        let rejected = devices.rejected;
-        let engine = Self { scheduler, keys, rejected, intake_bytes, pool, urgent_pool };
+        let (scheduler, rejected) = (Scheduler::new(limits, devices.workers)?, devices.rejected);
+        let engine = Arc::new(Self {
+            scheduler,
+            keys,
+            rejected,
+            budget,
+            shares,
+            pool,
+            high_pool,
+            urgent_pool,
+        });
 
-        // These first, so that no other key takes their room.
-        let of_kind = |kind| engine.keys.usable.keys().copied().filter(move |id| id.kind() == kind);
-        for id in of_kind(Kind::WinningPost) {
-            if let Err(error) = engine.rehearse(id) {
-                error!("cannot prove {id}: {error}");
+        let watched = Arc::downgrade(&engine);
+        let watch = move || {
+            while let Some(engine) = watched.upgrade() {
+                for id in engine.keys.look() {
+                    info!("found a new {id} key");
+                    engine.ready_soon(id);
+                }
+                drop(engine);
+                thread::sleep(LOOK);
             }
-        }
-        for id in config.srs.preload.iter().map(|id| id.0) {
-            log_load(id, engine.scheduler.preload(engine.keys.get(id)).and_then(block_on));
-        }
-        // These can take a minute on a cold disk, for which no WinningPoSt should wait.
-        for id in of_kind(Kind::WindowPost) {
-            let ticket = engine.scheduler.preload(engine.keys.get(id));
-            let wait = move || log_load(id, ticket.and_then(block_on));
-            std::thread::Builder::new().name("cuzk-preload".to_owned()).spawn(wait)?;
-        }
+        };
+        thread::Builder::new().name("cuzk-keys".to_owned()).spawn(watch)?;
         Ok(engine)
     }
 
-    /// Proves a made-up request, so that the first real one finds nothing left to load or compile.
-    fn rehearse(&self, id: CircuitId) -> Result<()> {
+    /// Returns once the WinningPoSt keys and those in `srs.preload` are loaded, or found bad.
+    pub fn ready_keys(self: &Arc<Self>) {
+        let (winning, others): (Vec<_>, Vec<_>) =
+            self.keys.usable().into_iter().partition(|id| id.kind() == Kind::WinningPost);
+        let (named, others): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|id| self.keys.named.contains(id));
+        // In this order, so that no other key takes WinningPoSt's room.
+        winning.into_iter().chain(named).for_each(|id| self.ready(id));
+        others.into_iter().for_each(|id| self.ready_soon(id));
+    }
+
+    /// Starts to load a key that no job should have to wait for.
+    fn ready_soon(self: &Arc<Self>, id: CircuitId) {
+        if matches!(id.kind(), Kind::WinningPost | Kind::WindowPost)
+            || self.keys.named.contains(&id)
+        {
+            let engine = self.clone();
+            let started = thread::Builder::new()
+                .name("cuzk-preload".to_owned())
+                .spawn(move || engine.ready(id));
+            let _ = started.inspect_err(|cause| error!("cannot load {id}: {cause}"));
+        }
+    }
+
+    /// A key that cannot be loaded costs only its own jobs.
+    fn ready(&self, id: CircuitId) {
+        match block_on(self.preload(id)).and_then(|loaded| self.rehearse(id).map(|()| loaded)) {
+            Ok(Loaded { placement: Placement { resident_bytes, streamed_bytes }, .. }) => {
+                info!(
+                    "{id}: {} resident, {} streamed",
+                    ByteSize(resident_bytes),
+                    ByteSize(streamed_bytes)
+                );
+            }
+            Err(Failure::Cancelled(_)) => {}
+            Err(failure) => error!("cannot prove {id}: {failure}"),
+        }
+    }
+
+    pub async fn preload(&self, id: CircuitId) -> Result<Loaded, Failure> {
+        let edition = self.keys.get(id);
+        let loaded = async { Ok(self.scheduler.preload(&edition.key)?.await?) }.await;
+        loaded.inspect_err(|failure| self.note_failure(id, &edition, failure))
+    }
+
+    /// Proves a made-up WinningPoSt, so that the first real one finds nothing left to load or compile.
+    fn rehearse(&self, id: CircuitId) -> Result<(), Failure> {
+        if id.kind() != Kind::WinningPost {
+            return Ok(());
+        }
         let made_up = || Request::from_file(&fixture(id, 1000, 1)?, None, None);
-        let parsed = Parsed { request: Arc::new(self.urgent_pool.install(made_up)?), srs: None };
-        block_on(self.submit(&parsed, "rehearsal", Priority::Critical, 0)?)?;
-        Ok(())
+        let request = Arc::new(self.urgent_pool.install(made_up).map_err(Failure::Input)?);
+        let parsed = Parsed { request, edition: self.keys.get(id), srs: None };
+        block_on(self.finish(&parsed, self.submit(&parsed, "rehearsal", Priority::Critical, 0)?))
+            .map(drop)
+    }
+
+    fn note_failure(&self, id: CircuitId, edition: &Edition, failure: &Failure) {
+        if let Failure::Key(fault) = failure {
+            self.keys.set_fault(id, edition, Some(fault.to_string()));
+        }
     }
 
     /// Runs `work` in the pool for jobs of this priority.
@@ -130,17 +169,26 @@ impl Engine {
         priority: Priority,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        let pool = if priority == Priority::Critical { &self.urgent_pool } else { &self.pool };
+        let pool = match priority {
+            Priority::Critical => &self.urgent_pool,
+            Priority::High => &self.high_pool,
+            _ => &self.pool,
+        };
         let (reply, result) = oneshot::channel();
-        pool.spawn_fifo(move || drop(reply.send(work())));
+        pool.spawn_fifo(move || {
+            if !reply.is_canceled() {
+                drop(reply.send(work()));
+            }
+        });
         result.await.map_err(|_| Failure::Internal("a thread panicked".to_owned()))
     }
 
     pub fn parse(&self, submission: &Submission) -> Result<Parsed, Failure> {
         let request = Request::from_submission(submission).map_err(Failure::Input)?;
         self.keys.check_present(request.circuit()).map_err(Failure::Key)?;
-        let srs = request.needs_srs().then(|| self.keys.srs()).transpose().map_err(Failure::Key)?;
-        Ok(Parsed { request: Arc::new(request), srs })
+        let srs =
+            request.needs_srs().then(|| self.keys.srs()).transpose().map_err(Failure::of_key)?;
+        Ok(Parsed { edition: self.keys.get(request.circuit()), request: Arc::new(request), srs })
     }
 
     pub fn submit(
@@ -149,25 +197,30 @@ impl Engine {
         label: &str,
         priority: Priority,
         request_bytes: u64,
-    ) -> batch::Result<Ticket<Proved>> {
-        let mut job = Job::new(self.keys.get(parsed.request.circuit()), parsed.request.clone());
+    ) -> Result<Ticket<Proved>, Failure> {
+        let mut job = Job::new(&parsed.edition.key, parsed.request.clone());
         (job.label, job.priority, job.request_bytes) = (label.to_owned(), priority, request_bytes);
-        self.scheduler.submit(job)
+        self.scheduler.submit(job).map_err(|error| self.explain(error))
     }
-}
 
-/// A key that cannot be loaded costs only its own jobs.
-fn log_load(id: CircuitId, outcome: batch::Result<Loaded>) {
-    match outcome {
-        Ok(Loaded { placement: Placement { resident_bytes, streamed_bytes }, .. }) => {
-            info!(
-                "{id}: {} resident, {} streamed",
-                ByteSize(resident_bytes),
-                ByteSize(streamed_bytes)
-            );
+    /// Waits for a job, and takes note of what it shows of its key.
+    pub async fn finish(&self, parsed: &Parsed, ticket: Ticket<Proved>) -> Result<Proved, Failure> {
+        let (id, edition) = (parsed.request.circuit(), &parsed.edition);
+        let outcome = ticket.await.map_err(|error| self.explain(error));
+        match &outcome {
+            Ok(_) => self.keys.set_fault(id, edition, None),
+            Err(failure) => self.note_failure(id, edition, failure),
         }
-        Err(batch::Error::Cancelled) => {}
-        Err(error) => error!("cannot load {id}: {error}"),
+        outcome
+    }
+
+    fn explain(&self, error: batch::Error) -> Failure {
+        let first_fault =
+            || self.scheduler.status().workers.into_iter().find_map(|worker| worker.set_aside);
+        match matches!(error, batch::Error::NoDevice).then(first_fault).flatten() {
+            Some(fault) => Failure::Device(format!("every device has been set aside; {fault}")),
+            None => error.into(),
+        }
     }
 }
 

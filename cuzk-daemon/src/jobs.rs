@@ -3,8 +3,8 @@
 //! Curio sends different work under one request id, so an id alone never joins two calls.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
 
 use cuzk::batch::{Priority, Proved, Ticket};
 use cuzk::filecoin::Kind;
@@ -12,20 +12,22 @@ use cuzk::{Device, Synthesis};
 use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
-use tracing::{info, warn};
 
-use crate::config;
-use crate::engine::{Engine, Failure, Parsed};
-use crate::intake::Allowance;
+use crate::engine::{Engine, Parsed};
+use crate::failure::{Failure, shorten};
+use crate::intake::Arrival;
 use crate::metrics::Counters;
+use crate::report::{Identity, Outcome, Report, Times, milliseconds};
 use crate::wire::await_proof_response::Status as Verdict;
-use crate::wire::{AwaitProofResponse, SubmitProofRequest, kind_name};
+use crate::wire::{AwaitProofResponse, SubmitProofRequest};
+use crate::{Config, lock};
 
 const MAX_ID_BYTES: usize = 256;
 
 pub struct Jobs {
-    pub engine: Engine,
-    pub counters: Counters,
+    pub engine: Arc<Engine>,
+    counters: Arc<Counters>,
+    timeout: Duration,
     retention: Duration,
     max_results: usize,
     table: Mutex<Table>,
@@ -42,9 +44,10 @@ struct Table {
 struct Record {
     /// Of the whole message, its request id included.
     digest: blake2b_simd::Hash,
-    kind: Kind,
+    identity: Identity,
     partitions: usize,
     began: Instant,
+    times: Times,
     result: watch::Sender<Option<AwaitProofResponse>>,
     /// Aborting it drops the job's ticket.
     task: Option<tokio::task::AbortHandle>,
@@ -78,16 +81,31 @@ impl Record {
     fn verdict(&self) -> Option<Verdict> {
         self.result.borrow().as_ref().map(AwaitProofResponse::status)
     }
+
+    fn report(&self, outcome: Outcome, failure: Option<&Failure>) -> Report {
+        Report {
+            identity: self.identity.clone(),
+            outcome,
+            cause: failure.map_or("", Failure::cause),
+            reason: failure.map(shorten).unwrap_or_default(),
+            ended_at: SystemTime::now(),
+            partitions: self.partitions,
+            devices: Vec::new(),
+            times: Times { total: self.began.elapsed(), ..self.times },
+        }
+    }
 }
 
 impl Jobs {
-    pub fn new(engine: Engine, config: &config::Daemon) -> Self {
-        let (retention, max_results) = (config.result_retention.0.0, config.max_results);
-        Self { engine, counters: Counters::new(), retention, max_results, table: Mutex::default() }
+    pub fn new(engine: Arc<Engine>, counters: Arc<Counters>, config: &Config) -> Self {
+        let (retention, max_results) =
+            (config.daemon.result_retention.0.0, config.daemon.max_results);
+        let timeout = config.scheduler.job_timeout.0.0;
+        Self { engine, counters, timeout, retention, max_results, table: Mutex::default() }
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut table = lock(&self.table);
         while let Some((ended, _)) = table.ended.front()
             && (ended.elapsed() > self.retention || table.ended.len() > self.max_results)
             && let Some((_, id)) = table.ended.pop_front()
@@ -102,7 +120,7 @@ impl Jobs {
     pub async fn enter(
         self: &Arc<Self>,
         message: SubmitProofRequest,
-        allowance: Option<Allowance>,
+        arrival: Arrival,
     ) -> Result<Claim, Status> {
         let began = Instant::now();
         let kind = message.kind().ok_or_else(|| {
@@ -114,7 +132,9 @@ impl Jobs {
             )));
         }
         self.table().check_open()?;
-        let (asked, priority) = (message.request_id.clone(), message.rank());
+        let Arrival { caller, upload, allowance } = arrival;
+        let mut identity = Identity::new(&message, kind, caller);
+        let priority = identity.priority;
         let (jobs, bytes) = (self.clone(), message.encoded_len() as u64);
         let parse = move || {
             let digest = blake2b_simd::blake2bp::blake2bp(&message.encode_to_vec());
@@ -123,29 +143,28 @@ impl Jobs {
         let parsed = self.engine.compute(priority, parse).await;
         let (digest, parsed, _allowance) =
             parsed.map_err(|why| Status::internal(why.to_string()))?;
+        let times = Times { upload, parse: began.elapsed(), ..Times::default() };
 
         let mut table = self.table();
         table.check_open()?;
         if let Some((id, record)) = table.records.iter_mut().find(|(_, record)| {
             record.digest == digest && matches!(record.verdict(), None | Some(Verdict::Completed))
-        }) && !asked.is_empty()
+        }) && !identity.id.is_empty()
         {
             return Ok(self.claim(id, record));
         }
-        let id = table.free_id(asked);
+        let id = table.free_id(&identity.id);
+        identity.id = id.clone();
         let (result, task) = (watch::Sender::new(None), None);
-        let mut record = Record { digest, kind, partitions: 0, began, result, task, owners: 0 };
+        let mut record =
+            Record { digest, identity, partitions: 0, began, times, result, task, owners: 0 };
         if let Ok(parsed) = &parsed {
-            let ticket = self.engine.submit(parsed, &id, priority, bytes).map_err(|refusal| {
-                self.counters.refused.inc();
-                match Failure::from(refusal) {
-                    Failure::Room(why) => Status::resource_exhausted(why.to_string()),
-                    other => Status::unavailable(other.to_string()),
-                }
-            })?;
-            info!(job = ?id, circuit = %parsed.request.circuit(), ?priority, "queued");
-            let run = self.clone().run(id.clone(), parsed.clone(), priority, ticket);
+            record.identity.circuit = Some(parsed.request.circuit());
             record.partitions = parsed.request.partitions();
+            let ticket = self.engine.submit(parsed, &id, priority, bytes);
+            let ticket = ticket.map_err(|refusal| self.refuse(&record, refusal))?;
+            record.identity.log_queued();
+            let run = self.clone().run(id.clone(), parsed.clone(), priority, ticket);
             record.task = Some(tokio::spawn(run).abort_handle());
         }
         let claim = self.claim(&id, &mut record);
@@ -154,6 +173,14 @@ impl Jobs {
             self.end(&mut table, &id, Err(failure));
         }
         Ok(claim)
+    }
+
+    fn refuse(&self, record: &Record, failure: Failure) -> Status {
+        self.counters.record(&record.report(Outcome::Refused, Some(&failure)));
+        match failure {
+            Failure::Room(why) => Status::resource_exhausted(why),
+            other => Status::unavailable(other.to_string()),
+        }
     }
 
     fn claim(self: &Arc<Self>, id: &str, record: &mut Record) -> Claim {
@@ -169,8 +196,10 @@ impl Jobs {
         ticket: Ticket<Proved>,
     ) {
         let outcome = async {
-            let proved = ticket.await?;
-            let is_official = self.engine.keys.is_official(parsed.request.circuit());
+            let proved =
+                tokio::time::timeout(self.timeout, self.engine.finish(&parsed, ticket)).await;
+            let proved = proved.map_err(|_| Failure::Timeout(self.timeout.as_secs()))??;
+            let is_official = parsed.edition.is_official();
             let join = move || Ok(Success { proof: parsed.join(&proved)?, proved, is_official });
             self.engine.compute(priority, join).await?
         };
@@ -184,41 +213,36 @@ impl Jobs {
     }
 
     /// Gives a job its result, unless it has one. Says whether it did.
-    fn end(&self, table: &mut Table, id: &str, outcome: Result<Success, Failure>) -> bool {
+    fn end(&self, table: &mut Table, id: &str, result: Result<Success, Failure>) -> bool {
         let Some(record) = table.records.get_mut(id).filter(|record| record.verdict().is_none())
         else {
             return false;
         };
         record.task.take().inspect(|task| task.abort());
-        let (took, kind) = (record.began.elapsed(), kind_name(record.kind));
-        let ms = |time: Duration| time.as_millis() as u64;
-        let mut reply =
-            AwaitProofResponse { job_id: id.to_owned(), total_ms: ms(took), ..Default::default() };
-        match outcome {
-            Ok(Success { proof, proved: Proved { timings, devices, .. }, is_official }) => {
-                let devices: Vec<_> = devices.iter().map(Device::to_string).collect();
-                info!(job = ?id, kind, total_ms = reply.total_ms, on = devices.join(", "), "proved");
-                self.counters.count_proof(record.kind, took);
-                reply.set_status(Verdict::Completed);
-                (reply.proof, reply.development_key) = (proof, !is_official);
-                (reply.queue_wait_ms, reply.srs_load_ms) =
-                    (ms(timings.queued), ms(timings.key_load));
-                (reply.synthesis_ms, reply.gpu_compute_ms) =
-                    (ms(timings.synthesis), ms(timings.proving));
-            }
-            Err(Failure::Cancelled(why)) => {
-                info!(job = ?id, kind, why, "cancelled");
-                self.counters.cancelled.inc();
-                reply.set_status(Verdict::Cancelled);
-                reply.error_message = why.to_owned();
-            }
-            Err(failure) => {
-                reply.error_message = failure.to_string();
-                warn!(job = ?id, kind, error = ?reply.error_message, "failed");
-                self.counters.count_failure(record.kind);
-                reply.set_status(Verdict::Failed);
-            }
+        let (outcome, verdict) = match result {
+            Ok(_) => (Outcome::Proved, Verdict::Completed),
+            Err(Failure::Cancelled(_)) => (Outcome::Cancelled, Verdict::Cancelled),
+            Err(_) => (Outcome::Failed, Verdict::Failed),
+        };
+        let mut report = record.report(outcome, result.as_ref().err());
+        let mut reply = AwaitProofResponse {
+            job_id: id.to_owned(),
+            status: verdict.into(),
+            error_message: report.reason.clone(),
+            total_ms: milliseconds(report.times.total),
+            ..Default::default()
+        };
+        if let Ok(Success { proof, proved: Proved { timings, devices, .. }, is_official }) = result
+        {
+            report.devices = devices.iter().map(Device::to_string).collect();
+            report.times.stages = Some(timings);
+            (reply.proof, reply.development_key) = (proof, !is_official);
+            reply.queue_wait_ms = milliseconds(timings.queued);
+            reply.srs_load_ms = milliseconds(timings.key_load);
+            reply.synthesis_ms = milliseconds(timings.synthesis);
+            reply.gpu_compute_ms = milliseconds(timings.proving);
         }
+        self.counters.record(&report);
         record.result.send_replace(Some(reply));
         table.ended.push_back((Instant::now(), id.to_owned()));
         true
@@ -247,6 +271,10 @@ impl Jobs {
         self.table().is_draining = true;
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.table().is_draining
+    }
+
     pub fn cancel_all(&self, why: &'static str) {
         let mut table = self.table();
         for id in table.records.keys().cloned().collect::<Vec<_>>() {
@@ -260,12 +288,19 @@ impl Jobs {
         (table.records.len(), table.records.len() - table.ended.len())
     }
 
+    /// The jobs that have not ended, by id.
+    pub fn live(&self) -> HashMap<String, Identity> {
+        let table = self.table();
+        let live = table.records.iter().filter(|(_, record)| record.verdict().is_none());
+        live.map(|(id, record)| (id.clone(), record.identity.clone())).collect()
+    }
+
     pub fn ended_within(&self, time: Duration) -> Vec<Ended> {
         let table = self.table();
         let recent = table.ended.iter().filter(|(ended, _)| ended.elapsed() <= time);
         let ended = |(_, id): &(_, String)| {
             let record = table.records.get(id)?;
-            let Record { kind, partitions, began, .. } = *record;
+            let Record { identity: Identity { kind, .. }, partitions, began, .. } = *record;
             let is_proved = record.verdict() == Some(Verdict::Completed);
             Some(Ended { id: id.clone(), kind, partitions, age: began.elapsed(), is_proved })
         };
@@ -282,11 +317,11 @@ impl Table {
         }
     }
 
-    fn free_id(&self, asked: String) -> String {
-        match asked.as_str() {
+    fn free_id(&self, asked: &str) -> String {
+        match asked {
             "" => format!("{:032x}", rand::random::<u128>()),
             id if self.records.contains_key(id) => format!("{id}~{:016x}", rand::random::<u64>()),
-            _ => asked,
+            id => id.to_owned(),
         }
     }
 }

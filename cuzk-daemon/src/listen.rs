@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tracing::warn;
 
 use crate::config::{Network, Text};
-use crate::{Address, Error, Result};
+use crate::{Address, Config, Error, Result};
 
 /// A TCP port that hangs up on anyone outside `daemon.allow_from`.
 pub struct Port {
@@ -73,25 +73,28 @@ impl Drop for SocketFile {
     }
 }
 
+/// Whether a daemon that has died left its socket there. Anything else in the way is an error.
+async fn is_stale(path: &Path) -> io::Result<bool> {
+    let Ok(existing) = path.symlink_metadata() else { return Ok(false) };
+    if !existing.file_type().is_socket() {
+        return Err(io::Error::other("that is not a socket; move it, or name another path"));
+    }
+    match UnixStream::connect(path).await {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(true),
+        // A frozen daemon's backlog is full.
+        Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
+        _ => Err(io::Error::other("another daemon is listening there")),
+    }
+}
+
 /// Takes over the socket of a daemon that has died, but not of one that lives.
 pub async fn bind_unix(path: &Path) -> Result<(UnixListener, SocketFile)> {
     let bind = async {
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder)?;
         }
-        if let Ok(existing) = path.symlink_metadata() {
-            if !existing.file_type().is_socket() {
-                return Err(io::Error::other(
-                    "that is not a socket; move it, or name another path",
-                ));
-            }
-            match UnixStream::connect(path).await {
-                Ok(_) => return Err(io::Error::other("another daemon is listening there")),
-                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                    fs::remove_file(path)?
-                }
-                Err(error) => return Err(error),
-            }
+        if is_stale(path).await? {
+            fs::remove_file(path)?;
         }
         UnixListener::bind(path)
     };
@@ -100,13 +103,29 @@ pub async fn bind_unix(path: &Path) -> Result<(UnixListener, SocketFile)> {
     Ok((listener, SocketFile(path.into())))
 }
 
+/// The addresses that `serve` would find taken now. A daemon that holds them is not disturbed.
+pub fn faults(config: &Config) -> Vec<Error> {
+    let fault = |address: Address| {
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_io().build();
+        let cause = match &address {
+            Address::Unix(path) => {
+                runtime().and_then(|runtime| runtime.block_on(is_stale(path))).err()
+            }
+            Address::Tcp(port) => std::net::TcpListener::bind(port).err(),
+        };
+        cause.map(|cause| Error::Listen { address, cause })
+    };
+    let status = config.daemon.status_listen.0.0.map(Address::Tcp);
+    [config.daemon.listen.0.clone()].into_iter().chain(status).filter_map(fault).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[tokio::test]
     async fn the_default_lets_in_loopback_and_private_networks_alone() {
-        let allowed = crate::Config::default().daemon.allow_from;
+        let allowed = Config::default().daemon.allow_from;
         let port = Port::bind(([127, 0, 0, 1], 0).into(), &allowed).await.unwrap();
         let allows = |peer: &str| port.allows(peer.parse().unwrap());
         assert!(

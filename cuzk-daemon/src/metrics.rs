@@ -1,6 +1,7 @@
 //! Prometheus metrics. Counters live as long as the daemon; the rest is read at each scrape.
 
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Instant;
 
 use cuzk::batch::status::Worker;
 use cuzk::batch::{ProcessMemory, Role};
@@ -10,7 +11,14 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
+use tracing::warn;
 
+use crate::failure::Failure;
+use crate::health::{Code, State};
+use crate::history::History;
+use crate::intake::REFUSALS;
+use crate::lock;
+use crate::report::{Outcome, Report};
 use crate::status::{Snapshot, role_name};
 use crate::wire::kind_name;
 
@@ -28,6 +36,11 @@ pub struct Counters {
     pub failed_total: IntCounter,
     pub cancelled: IntCounter,
     pub refused: IntCounter,
+    pub closed_connections: IntCounter,
+    pub dropped_log_lines: Box<dyn Fn() -> u64 + Send + Sync>,
+    refused_calls: IntCounterVec,
+    failures: IntCounterVec,
+    history: Mutex<History>,
     completed: IntCounterVec,
     failed: IntCounterVec,
     durations: HistogramVec,
@@ -45,11 +58,13 @@ fn label(kind: Kind) -> [String; 1] {
 }
 
 impl Counters {
-    pub fn new() -> Self {
+    pub fn new(dropped_log_lines: impl Fn() -> u64 + Send + Sync + 'static) -> Self {
         let registry = Registry::new();
         let counter = |name, help| add(&registry, IntCounter::new(name, help));
-        let by_kind =
-            |name, help| add(&registry, IntCounterVec::new(Opts::new(name, help), &["proof_kind"]));
+        let by = |name, help, labels: &[_]| {
+            add(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let by_kind = |name, help| by(name, help, &["proof_kind"]);
         let durations = HistogramOpts::new("cuzk_proof_duration_seconds", "From request to proof");
         let durations = HistogramVec::new(durations.buckets(BUCKETS.into()), &["proof_kind"]);
         let counters = Self {
@@ -57,6 +72,22 @@ impl Counters {
             failed_total: counter("cuzk_proofs_failed_total", "Jobs failed"),
             cancelled: counter("cuzk_proofs_cancelled_total", "Jobs cancelled"),
             refused: counter("cuzk_proofs_refused_total", "Jobs that the queue had no room for"),
+            closed_connections: counter(
+                "cuzk_connections_closed_total",
+                "Connections closed for silence or room",
+            ),
+            dropped_log_lines: Box::new(dropped_log_lines),
+            refused_calls: by(
+                "cuzk_calls_refused_total",
+                "Calls whose message was not taken",
+                &["cause"],
+            ),
+            failures: by(
+                "cuzk_job_failures_total",
+                "Jobs failed, by kind and cause",
+                &["proof_kind", "cause"],
+            ),
+            history: Mutex::default(),
             completed: by_kind("cuzk_proofs_completed", "Jobs proved, by kind"),
             failed: by_kind("cuzk_proofs_failed", "Jobs failed, by kind"),
             durations: add(&registry, durations),
@@ -66,7 +97,11 @@ impl Counters {
         for kind in Kind::ALL {
             counters.completed(kind).reset();
             counters.failed(kind).reset();
+            Failure::CAUSES.iter().for_each(|cause| counters.failures(kind, cause).reset());
         }
+        REFUSALS
+            .iter()
+            .for_each(|cause| counters.refused_calls.with_label_values(&[cause]).reset());
         counters
     }
 
@@ -78,15 +113,47 @@ impl Counters {
         self.failed.with_label_values(&label(kind))
     }
 
-    pub fn count_proof(&self, kind: Kind, took: Duration) {
-        self.completed_total.inc();
-        self.completed(kind).inc();
-        self.durations.with_label_values(&label(kind)).observe(took.as_secs_f64());
+    fn failures(&self, kind: Kind, cause: &str) -> IntCounter {
+        self.failures.with_label_values(&[&label(kind)[0], cause])
     }
 
-    pub fn count_failure(&self, kind: Kind) {
-        self.failed_total.inc();
-        self.failed(kind).inc();
+    pub fn history(&self) -> MutexGuard<'_, History> {
+        lock(&self.history)
+    }
+
+    /// Logs, counts and remembers a job that has ended.
+    pub fn record(&self, report: &Report) {
+        report.log();
+        self.history().record(report);
+        let kind = report.identity.kind;
+        match report.outcome {
+            Outcome::Proved => {
+                self.completed_total.inc();
+                self.completed(kind).inc();
+                self.durations
+                    .with_label_values(&label(kind))
+                    .observe(report.times.total.as_secs_f64());
+            }
+            Outcome::Failed => {
+                self.failed_total.inc();
+                self.failed(kind).inc();
+                self.failures(kind, report.cause).inc();
+            }
+            Outcome::Cancelled => self.cancelled.inc(),
+            Outcome::Refused => self.refused.inc(),
+        }
+    }
+
+    pub fn count_refused_call(&self, cause: &str, caller: &str, reason: &str) {
+        self.refused_calls.with_label_values(&[cause]).inc();
+        if cause == "no_room" {
+            self.history().last_refusal = Some(Instant::now());
+        }
+        warn!(caller, cause, reason, "a call's message was not taken");
+    }
+
+    pub fn refused_calls(&self) -> u64 {
+        REFUSALS.iter().map(|cause| self.refused_calls.with_label_values(&[cause]).get()).sum()
     }
 }
 
@@ -95,7 +162,8 @@ impl Snapshot<'_> {
         let now = Registry::new();
         self.add_totals(&now);
         self.add_devices(&now);
-        let families = [self.daemon.jobs.counters.registry.gather(), now.gather()].concat();
+        self.add_health(&now);
+        let families = [self.daemon.counters.registry.gather(), now.gather()].concat();
         TextEncoder::new().encode_to_string(&families).expect(VALID)
     }
 
@@ -114,6 +182,11 @@ impl Snapshot<'_> {
             ),
             ("cuzk_queue_depth", "Jobs not yet started", pending as u64),
             ("cuzk_running_jobs", "Jobs started", (status.jobs.len() - pending) as u64),
+            (
+                "cuzk_oldest_job_seconds",
+                "The age of the oldest unfinished job",
+                status.jobs.iter().map(|job| job.age.as_secs()).max().unwrap_or(0),
+            ),
             ("cuzk_job_records", "Jobs and results held", jobs.counts().0 as u64),
             ("cuzk_gpu_workers", "Devices in service", good as u64),
             ("cuzk_memory_budget_bytes", "The host memory budget", self.budget()),
@@ -132,6 +205,28 @@ impl Snapshot<'_> {
         }
         let retries = IntCounter::new("cuzk_partition_retries_total", "Partitions tried again");
         add(registry, retries).inc_by(status.retries);
+        let dropped =
+            IntCounter::new("cuzk_log_lines_dropped_total", "Lines that the log's reader missed");
+        add(registry, dropped).inc_by((self.daemon.counters.dropped_log_lines)());
+    }
+
+    fn add_health(&self, registry: &Registry) {
+        let gauge =
+            |name, help, label| add(registry, IntGaugeVec::new(Opts::new(name, help), &[label]));
+        let health = gauge("cuzk_health", "1 for the daemon's present state", "state");
+        for state in State::ALL {
+            health.with_label_values(&[state.name()]).set((self.health.state() == state).into());
+        }
+        let reasons = gauge("cuzk_health_reason", "1 for each reason that it is not ok", "reason");
+        for code in Code::ALL {
+            reasons.with_label_values(&[code.name]).set(self.health.has(code).into());
+        }
+        let usable = gauge("cuzk_usable_keys", "Keys that can be used, by kind", "proof_kind");
+        for kind in Kind::ALL {
+            let keys =
+                self.keys.iter().filter(|(id, verdict)| id.kind() == kind && verdict.is_ok());
+            usable.with_label_values(&label(kind)).set(keys.count() as i64);
+        }
     }
 
     fn add_devices(&self, registry: &Registry) {

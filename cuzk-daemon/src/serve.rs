@@ -2,81 +2,88 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use axum::extract::State;
-use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
-use axum::response::Html;
-use axum::routing::get;
+use axum::middleware;
 use axum::serve::Listener;
-use axum::{Json, Router, middleware};
+use cuzk::batch::Scheduler;
 use futures::stream;
+use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::Connected;
-use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tracing::{info, warn};
 
+use crate::connections::{Limited, Named};
 use crate::engine::Engine;
 use crate::intake::{self, Intake};
 use crate::jobs::Jobs;
 use crate::listen::{Port, bind_unix};
+use crate::metrics::Counters;
+use crate::monitor::{self, set_serving, tell_systemd};
 use crate::service::Daemon;
 use crate::wire::DESCRIPTORS;
-use crate::wire::proving_engine_server::{ProvingEngineServer, SERVICE_NAME};
-use crate::{Address, Config, Result};
+use crate::wire::proving_engine_server::ProvingEngineServer;
+use crate::{Address, Config, Error, Result};
 
-const TICK: Duration = Duration::from_millis(50);
+const TICK: Duration = Duration::from_millis(100);
 /// For the last replies to leave, and again for the devices to stop.
 const GRACE: Duration = Duration::from_secs(5);
 /// A caller whose host has vanished is noticed, and its jobs cancelled, within twice this.
 const PING: Duration = Duration::from_secs(60);
-/// Calls that wait for memory each hold a stream's window. The connection's window covers
-/// them all, so that they cannot stall a call that may go on.
-const STREAM_WINDOW: u32 = 1 << 20;
+/// The calls of one connection.
 const STREAMS: u32 = 1024;
-const PAGE_POLICY: &str =
-    "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
+const STATUS_CONNECTIONS: usize = 32;
+const STATUS_LIFETIME: Duration = Duration::from_secs(30);
+/// The descriptors that connections leave for keys, drivers and the status port.
+const OWN_DESCRIPTORS: u64 = 256;
+const REFLECTION_BYTES: usize = 4 << 10;
 
-/// Serves until SIGTERM or SIGINT, or until no device is left, which is an error.
-pub fn serve(config: Config) -> Result<()> {
+/// Serves until SIGTERM or SIGINT, or until only a new process can go on, which is an error.
+/// `dropped_log_lines` counts those that the log's reader was too slow for.
+pub fn serve(
+    config: Config,
+    dropped_log_lines: impl Fn() -> u64 + Send + Sync + 'static,
+) -> Result<()> {
     let config = &Arc::new(config);
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    let counters = Arc::new(Counters::new(dropped_log_lines));
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(4).thread_name("cuzk-net").enable_all().build()?;
-    let mut jobs = None;
+    let mut engine = None;
     let outcome = runtime.block_on(async {
         // Bound first, so that a second daemon stops before it touches a card.
         match &config.daemon.listen.0 {
             Address::Unix(path) => {
                 let (listener, _file) = bind_unix(path).await?;
-                run(config, listener, Address::Unix(path.clone()), &mut jobs).await
+                run(config, counters, listener, Address::Unix(path.clone()), &mut engine).await
             }
             Address::Tcp(address) => {
                 let port = Port::bind(*address, &config.daemon.allow_from).await?;
                 let address = Address::Tcp(port.local_addr()?);
-                run(config, port, address, &mut jobs).await
+                run(config, counters, port, address, &mut engine).await
             }
         }
     });
     // A device that hangs must not keep the process from ending.
     let (stopped, wait) = mpsc::channel::<()>();
-    std::thread::Builder::new().spawn(move || drop((runtime, jobs, stopped)))?;
+    std::thread::Builder::new().spawn(move || drop((runtime, engine, stopped)))?;
     let _ = wait.recv_timeout(GRACE);
     outcome
 }
 
 async fn run(
     config: &Arc<Config>,
-    listener: impl Listener<Io: Connected>,
+    counters: Arc<Counters>,
+    listener: impl Listener<Io: Named>,
     address: Address,
-    keep: &mut Option<Arc<Jobs>>,
+    keep: &mut Option<Arc<Engine>>,
 ) -> Result<()> {
     let settings = &config.daemon;
     let status_port = match settings.status_listen.0.0 {
@@ -86,35 +93,56 @@ async fn run(
     // Before any driver is loaded. An OpenCL compiler built on LLVM adds a handler that hands
     // the signal on to the one before it, and that must not be the default, which kills.
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    // Closed terminals and log rotation send these. Tokio's handlers stay for good, and do nothing.
+    for harmless in [SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
+    {
+        drop(signal(harmless)?);
+    }
     let same_config = config.clone();
     let engine = tokio::select! {
         engine = spawn_blocking(move || Engine::start(&same_config)) => engine.map_err(io::Error::other)??,
         () = next(&mut signals) => return Ok(()),
     };
-    let (max_message, max_jobs) = (settings.max_message_size.0.0, config.scheduler.max_jobs.get());
-    let intake = Arc::new(Intake::new(engine.intake_bytes, max_message, max_jobs));
-    let jobs = keep.insert(Arc::new(Jobs::new(engine, settings))).clone();
-    let daemon = Arc::new(Daemon { jobs: jobs.clone(), intake, started: Instant::now() });
+    *keep = Some(engine.clone());
+    let jobs = Arc::new(Jobs::new(engine.clone(), counters.clone(), config));
+    let intake =
+        Arc::new(Intake::new(&engine.shares, settings.max_message_size.0.0, counters.clone()));
+    let (started, is_ready) = (Instant::now(), false.into());
+    let daemon = Arc::new(Daemon { jobs: jobs.clone(), intake, counters, started, is_ready });
 
     if let Some(port) = status_port {
         info!("status on http://{}/status", port.local_addr()?);
-        tokio::spawn(axum::serve(port, status_routes(daemon.clone())).into_future());
+        let closed = daemon.counters.closed_connections.clone();
+        let port = Limited::new(port, STATUS_CONNECTIONS, STATUS_LIFETIME, closed);
+        tokio::spawn(axum::serve(port, monitor::routes(daemon.clone())).into_future());
     }
-    let (routes, health) = grpc_routes(daemon).map_err(io::Error::other)?;
-    set_health(&health, ServingStatus::Serving).await;
+    let (routes, health) = grpc_routes(daemon.clone()).map_err(io::Error::other)?;
+    set_serving(&health, false).await;
+    tokio::spawn(monitor::watch(daemon.clone(), health.clone()));
     let (stop, stopping) = oneshot::channel();
-    let server = spawn_grpc(listener, routes, stopping);
-    info!("ready on {address}");
+    // Calls are taken at once, so that no PoSt waits for another key's load.
+    let server = spawn_grpc(&daemon, listener, routes, stopping)?;
 
+    let serving = async {
+        let same_engine = engine.clone();
+        spawn_blocking(move || same_engine.ready_keys()).await.map_err(io::Error::other)?;
+        daemon.is_ready.store(true, Ordering::Relaxed);
+        set_serving(&health, daemon.snapshot().health.is_serving()).await;
+        tell_systemd(NotifyState::Ready);
+        info!("ready on {address}");
+        std::future::pending().await
+    };
     let outcome = tokio::select! {
+        failure = serving => failure,
         () = next(&mut signals) => Ok(()),
-        () = until(|| !jobs.engine.scheduler.has_devices()) => Err(cuzk::batch::Error::NoDevice.into()),
+        fault = until(|| fatal_fault(&engine.scheduler, config.gpus.cpu_fallback)) => Err(fault),
     };
     jobs.stop_intake();
-    set_health(&health, ServingStatus::NotServing).await;
+    set_serving(&health, false).await;
+    tell_systemd(NotifyState::Stopping);
     info!(jobs = jobs.counts().1, "draining");
     tokio::select! {
-        _ = timeout(settings.drain_timeout.0.0, until(|| jobs.counts().1 == 0)) => {}
+        _ = timeout(settings.drain_timeout.0.0, until(|| (jobs.counts().1 == 0).then_some(()))) => {}
         () = next(&mut signals) => {}
     }
     jobs.cancel_all("the daemon shut down before the job ended; send it again");
@@ -124,6 +152,15 @@ async fn run(
     outcome
 }
 
+/// What only a new process can mend: a lost device, or the lack of any. An operator who has
+/// asked for the CPU as a fallback has chosen to go on without the card.
+fn fatal_fault(scheduler: &Scheduler, has_fallback: bool) -> Option<Error> {
+    let mut faults = scheduler.status().workers.into_iter().filter_map(|worker| worker.set_aside);
+    let lost = faults.find(|fault| matches!(fault, cuzk::Error::DeviceLost(_)) && !has_fallback);
+    lost.map(Error::from)
+        .or_else(|| (!scheduler.has_devices()).then(|| cuzk::batch::Error::NoDevice.into()))
+}
+
 async fn next([terminate, interrupt]: &mut [Signal; 2]) {
     tokio::select! {
         _ = terminate.recv() => {}
@@ -131,15 +168,13 @@ async fn next([terminate, interrupt]: &mut [Signal; 2]) {
     }
 }
 
-async fn until(is_so: impl Fn() -> bool) {
-    while !is_so() {
-        sleep(TICK).await;
+async fn until<T>(look: impl Fn() -> Option<T>) -> T {
+    loop {
+        match look() {
+            Some(found) => return found,
+            None => sleep(TICK).await,
+        }
     }
-}
-
-async fn set_health(health: &HealthReporter, status: ServingStatus) {
-    health.set_service_status("", status).await;
-    health.set_service_status(SERVICE_NAME, status).await;
 }
 
 fn grpc_routes(
@@ -156,40 +191,38 @@ fn grpc_routes(
     let engine = ProvingEngineServer::from_arc(daemon).max_decoding_message_size(usize::MAX);
     let routes = Routes::new(engine)
         .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?);
+        .add_service(reflection().build_v1()?.max_decoding_message_size(REFLECTION_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(REFLECTION_BYTES));
     Ok((routes.into_axum_router().layer(guard).into(), reporter))
 }
 
 fn spawn_grpc(
-    listener: impl Listener<Io: Connected>,
+    daemon: &Daemon,
+    listener: impl Listener<Io: Named>,
     routes: Routes,
     stopping: oneshot::Receiver<()>,
-) -> JoinHandle<Result<(), tonic::transport::Error>> {
+) -> io::Result<JoinHandle<Result<(), tonic::transport::Error>>> {
+    let (shares, descriptors) = (&daemon.jobs.engine.shares, rlimit::Resource::NOFILE.get_soft()?);
+    let spare = descriptors.saturating_sub(OWN_DESCRIPTORS).max(descriptors / 4);
+    let most = shares.connections.min(spare.try_into().unwrap_or(usize::MAX));
+    let listener =
+        Limited::new(listener, most, Duration::MAX, daemon.counters.closed_connections.clone());
     let connections = stream::unfold(listener, |mut listener| async {
         Some((Ok::<_, Infallible>(listener.accept().await.0), listener))
     });
     let server = Server::builder()
-        .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(STREAM_WINDOW * STREAMS)
+        .initial_stream_window_size(shares.stream_window as u32)
+        // It covers every stream's, so that calls which wait cannot stall one that may go on.
+        .initial_connection_window_size(shares.stream_window as u32 * STREAMS)
         .max_concurrent_streams(STREAMS)
+        // Curio has one connection, which must not be closed because many of its calls were
+        // dropped or refused.
+        .http2_max_pending_accept_reset_streams(Some(STREAMS as usize))
+        .http2_max_local_error_reset_streams(None)
         .http2_keepalive_interval(Some(PING))
         .http2_keepalive_timeout(Some(PING))
         .add_routes(routes);
-    tokio::spawn(server.serve_with_incoming_shutdown(connections, async { drop(stopping.await) }))
-}
-
-fn status_routes(daemon: Arc<Daemon>) -> Router {
-    let status = async |State(daemon): State<Arc<Daemon>>| {
-        ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(daemon.snapshot().to_json()))
-    };
-    let metrics = async |State(daemon): State<Arc<Daemon>>| {
-        ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], daemon.snapshot().to_metrics())
-    };
-    let page = async || ([(CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(include_str!("page.html")));
-    Router::new()
-        .route("/", get(page))
-        .route("/status", get(status))
-        .route("/metrics", get(metrics))
-        .with_state(daemon)
+    Ok(tokio::spawn(
+        server.serve_with_incoming_shutdown(connections, async { drop(stopping.await) }),
+    ))
 }

@@ -1,14 +1,16 @@
 //! The eight methods of `cuzk.v1.ProvingEngine`.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use cuzk::filecoin::CircuitId;
 use tonic::{Request, Response, Status};
 
-use crate::engine::Failure;
+use crate::failure::Failure;
 use crate::intake::Intake;
 use crate::jobs::Jobs;
+use crate::metrics::Counters;
 use crate::wire::proving_engine_server::ProvingEngine;
 use crate::wire::*;
 
@@ -18,7 +20,10 @@ type Reply<T> = Result<Response<T>, Status>;
 pub struct Daemon {
     pub jobs: Arc<Jobs>,
     pub intake: Arc<Intake>,
+    pub counters: Arc<Counters>,
     pub started: Instant,
+    /// Whether the keys that are loaded at start have been.
+    pub is_ready: AtomicBool,
 }
 
 fn circuit(id: &str) -> Result<CircuitId, Status> {
@@ -31,7 +36,8 @@ fn circuit(id: &str) -> Result<CircuitId, Status> {
 impl ProvingEngine for Daemon {
     async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
         let (_, mut extensions, message) = call.into_parts();
-        let job_id = self.jobs.enter(message, extensions.remove()).await?.detach();
+        let job_id =
+            self.jobs.enter(message, extensions.remove().unwrap_or_default()).await?.detach();
         let queue = self.jobs.engine.scheduler.status().jobs;
         let ahead = queue.iter().position(|job| job.label == job_id).unwrap_or(0);
         let assigned_gpu = String::new();
@@ -60,7 +66,7 @@ impl ProvingEngine for Daemon {
     async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
         let (_, mut extensions, ProveRequest { submit }) = call.into_parts();
         let message = submit.ok_or_else(|| Status::invalid_argument("submit is missing"))?;
-        let mut claim = self.jobs.enter(message, extensions.remove()).await?;
+        let mut claim = self.jobs.enter(message, extensions.remove().unwrap_or_default()).await?;
         Ok(Response::new(ProveResponse { result: Some(claim.result().await?) }))
     }
 
@@ -80,10 +86,9 @@ impl ProvingEngine for Daemon {
 
     async fn preload_srs(&self, call: Request<PreloadSrsRequest>) -> Reply<PreloadSrsResponse> {
         let (engine, began) = (&self.jobs.engine, Instant::now());
-        let key = engine.keys.get(circuit(&call.get_ref().circuit_id)?);
-        let loaded = async { engine.scheduler.preload(key)?.await }.await;
-        let loaded = loaded.map_err(|error| match Failure::from(error) {
-            Failure::Room(why) => Status::resource_exhausted(why.to_string()),
+        let loaded = engine.preload(circuit(&call.get_ref().circuit_id)?).await;
+        let loaded = loaded.map_err(|failure| match failure {
+            Failure::Room(why) => Status::resource_exhausted(why),
             other => Status::failed_precondition(other.to_string()),
         })?;
         let load_time_ms = began.elapsed().as_millis() as u64;

@@ -1,5 +1,8 @@
 //! The daemon's state at one moment, for `GetStatus` and for `/status`.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cuzk::Device;
@@ -9,7 +12,10 @@ use cuzk::filecoin::{CircuitId, Provenance};
 use serde_json::{Map, Value, json};
 
 use crate::devices::uuid;
+use crate::health::{Facts, Health};
 use crate::jobs::Ended;
+use crate::keys::Verdict;
+use crate::report::{Identity, Report};
 use crate::service::Daemon;
 use crate::wire::srs_status::Tier;
 use crate::wire::{GetStatusResponse, GpuStatus, KINDS, QueueStatus, SrsStatus, kind_name};
@@ -20,11 +26,36 @@ const AFTERGLOW: Duration = Duration::from_secs(30);
 pub struct Snapshot<'a> {
     pub daemon: &'a Daemon,
     pub scheduler: Status,
+    pub keys: Vec<(CircuitId, Verdict)>,
+    pub health: Health,
 }
 
 impl Daemon {
     pub fn snapshot(&self) -> Snapshot<'_> {
-        Snapshot { daemon: self, scheduler: self.jobs.engine.scheduler.status() }
+        let engine = &self.jobs.engine;
+        let (scheduler, keys) = (engine.scheduler.status(), engine.keys.verdicts());
+        let workers = scheduler.workers.iter();
+        let workers = workers.map(|worker| {
+            (&worker.device, worker.role, worker.set_aside.as_ref().map(ToString::to_string))
+        });
+        let rejected = engine
+            .rejected
+            .iter()
+            .map(|(device, why)| (device, Role::Regular, Some(why.to_string())));
+        let last_refusal = self.counters.history().last_refusal;
+        let health = Health::of(&Facts {
+            is_draining: self.jobs.is_draining(),
+            is_starting: !self.is_ready.load(Ordering::Relaxed),
+            since_look: engine.keys.since_last_look(),
+            keys: keys
+                .iter()
+                .map(|(id, verdict)| (*id, verdict.as_ref().err().map(String::as_str)))
+                .collect(),
+            provers: workers.chain(rejected).collect(),
+            is_waiting_for_room: scheduler.jobs.iter().any(|job| job.is_waiting_for_room),
+            since_refusal: last_refusal.map(|time| time.elapsed()),
+        });
+        Snapshot { daemon: self, scheduler, keys, health }
     }
 }
 
@@ -46,7 +77,7 @@ pub fn role_name(role: Role) -> &'static str {
 
 impl Snapshot<'_> {
     pub fn budget(&self) -> u64 {
-        self.scheduler.memory.budget + self.daemon.intake.capacity()
+        self.daemon.jobs.engine.budget
     }
 
     pub fn used(&self) -> u64 {
@@ -64,7 +95,7 @@ impl Snapshot<'_> {
 
     pub fn to_message(&self) -> GetStatusResponse {
         let Status { workers, keys, jobs, memory, .. } = &self.scheduler;
-        let counters = &self.daemon.jobs.counters;
+        let counters = &self.daemon.counters;
         let gpus = workers.iter().filter(|worker| worker.role != Role::Urgent).map(|worker| {
             let (memory, running) = (worker.memory.unwrap_or_default(), worker.running.as_ref());
             GpuStatus {
@@ -91,13 +122,50 @@ impl Snapshot<'_> {
             uptime_seconds: self.daemon.started.elapsed().as_secs(),
             pinned_memory_bytes: memory.pinned,
             pinned_memory_limit_bytes: self.budget(),
+            health: self.health.state().name().to_owned(),
+            health_reasons: self.health.reasons(),
         }
     }
 
-    /// The shape that Curio's daemon gives, with `devices` and `circuits` added.
+    /// The shape that Curio's daemon gives, and what the live page needs besides.
     pub fn to_json(&self) -> Value {
+        let (engine, counters) = (&self.daemon.jobs.engine, &self.daemon.counters);
+        let devices = self.scheduler.workers.iter().filter(|worker| worker.role != Role::Urgent);
+        let devices = devices.map(|worker| device_json(&worker.device, worker.set_aside.as_ref()));
+        let rejected = engine.rejected.iter().map(|(device, why)| device_json(device, Some(why)));
+        let usable = self.keys.iter().filter_map(|(id, verdict)| {
+            Some(json!({ "circuit_id": id.to_string(), "official": *verdict.as_ref().ok()? == Provenance::Official }))
+        });
+        let unusable = self.keys.iter().filter_map(|(id, verdict)| {
+            Some(json!({ "circuit_id": id.to_string(), "reason": verdict.as_ref().err()? }))
+        });
+        let list = |reports: &VecDeque<Arc<Report>>| {
+            Value::from_iter(reports.iter().map(|report| report.to_json()))
+        };
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+
+        let mut status = self.as_curios_daemon();
+        status["host"] = host.trim().into();
+        status["version"] = env!("CARGO_PKG_VERSION").into();
+        status["health"] = self.health.to_json();
+        status["devices"] = devices.chain(rejected).collect();
+        status["circuits"] = usable.collect();
+        status["unusable_circuits"] = unusable.collect();
+        status["counters"]["total_cancelled"] = counters.cancelled.get().into();
+        status["counters"]["total_refused"] = counters.refused.get().into();
+        status["counters"]["refused_calls"] = counters.refused_calls().into();
+        status["counters"]["dropped_log_lines"] = (counters.dropped_log_lines)().into();
+        let history = counters.history();
+        status["recent_jobs"] = list(&history.jobs);
+        status["recent_failures"] = list(&history.failures);
+        status
+    }
+
+    fn as_curios_daemon(&self) -> Value {
         let Status { workers, keys, jobs, .. } = &self.scheduler;
-        let (engine, counters) = (&self.daemon.jobs.engine, &self.daemon.jobs.counters);
+        let (engine, counters) = (&self.daemon.jobs.engine, &self.daemon.counters);
+        let identities = self.daemon.jobs.live();
+        let live = jobs.iter().map(|job| job_json(job, identities.get(&job.label)));
         let ended = self.daemon.jobs.ended_within(AFTERGLOW);
         let ended = ended.iter().filter(|ended| jobs.iter().all(|job| job.label != ended.id));
         let allocation = |key: &status::Key, bytes| {
@@ -112,12 +180,6 @@ impl Snapshot<'_> {
         let by_kind = |count: &dyn Fn(_) -> u64| {
             Map::from_iter(KINDS.map(|(kind, _, name)| (name.to_owned(), count(kind).into())))
         };
-        let devices = workers.iter().filter(|worker| worker.role != Role::Urgent);
-        let devices = devices.map(|worker| device_json(&worker.device, worker.set_aside.as_ref()));
-        let rejected = engine.rejected.iter().map(|(device, why)| device_json(device, Some(why)));
-        let circuits = engine.keys.usable.iter().map(|(id, &provenance)| {
-            json!({ "circuit_id": id.to_string(), "official": provenance == Provenance::Official })
-        });
         json!({
             "uptime_secs": self.daemon.started.elapsed().as_secs_f64(),
             "memory": {
@@ -129,7 +191,7 @@ impl Snapshot<'_> {
                 "max_concurrent": engine.pool.current_num_threads(),
                 "active": self.count(Stage::Synthesizing),
             },
-            "pipelines": Value::from_iter(jobs.iter().map(job_json).chain(ended.map(ended_json))),
+            "pipelines": Value::from_iter(live.chain(ended.map(ended_json))),
             "gpu_workers": Value::from_iter(workers.iter().enumerate().map(worker_json)),
             "allocations": {
                 "srs": Value::from_iter(loaded.map(|key| allocation(key, srs_status(key).size_bytes))),
@@ -149,8 +211,6 @@ impl Snapshot<'_> {
                 "shells_in_flight": 0,
                 "pending_handles": self.count(Stage::Proving),
             },
-            "devices": Value::from_iter(devices.chain(rejected)),
-            "circuits": Value::from_iter(circuits),
         })
     }
 }
@@ -176,6 +236,7 @@ fn srs_status(key: &status::Key) -> SrsStatus {
         tier: tier.into(),
         size_bytes: placement.resident_bytes + placement.streamed_bytes,
         ref_count: key.jobs as u32,
+        prepared: key.is_prepared,
     }
 }
 
@@ -203,9 +264,20 @@ fn worker_json((id, worker): (usize, &status::Worker)) -> Value {
     })
 }
 
-fn job_json(job: &status::Job) -> Value {
+/// A job that has no identity is the daemon's own, or has ended and is waiting for its work to stop.
+fn job_json(job: &status::Job, identity: Option<&Identity>) -> Value {
     let partitions = job.partitions.iter().map(|part| (part.stage, part.synthesis, part.proving));
-    pipeline_json(&job.label, kind_of(&job.key), job.age, partitions.collect())
+    let mut pipeline = pipeline_json(&job.label, kind_of(&job.key), job.age, partitions.collect());
+    if let Some(identity) = identity {
+        identity.extend(&mut pipeline);
+        pipeline["state"] = match is_pending(job) {
+            _ if job.is_waiting_for_room => "waiting_for_room",
+            true => "waiting",
+            false => "running",
+        }
+        .into();
+    }
+    pipeline
 }
 
 fn ended_json(job: &Ended) -> Value {
@@ -231,6 +303,7 @@ fn pipeline_json(id: &str, kind: &str, age: Duration, partitions: Vec<Partition>
     json!({
         "job_id": id,
         "proof_kind": kind,
+        "state": "ended",
         "started_secs_ago": age.as_secs_f64(),
         "total_partitions": partitions.len(),
         "partitions_done": partitions.iter().filter(|part| part.0 == Stage::Done).count(),

@@ -1,11 +1,12 @@
 //! The small checks that every reader of untrusted requests shares.
 
 use std::fmt::Display;
+use std::ops::Deref;
 
 use blstrs::Scalar;
 use ff::PrimeField;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The largest request that is read. Non-interactive PoRep at 64 GiB is about two thirds of it.
 pub const MAX_REQUEST_BYTES: usize = 1 << 30;
@@ -15,6 +16,34 @@ pub(crate) type Node = [u8; 32];
 
 /// A value, or what is wrong with the input. Callers put the field's place before the cause.
 pub(crate) type Checked<T> = Result<T, String>;
+
+/// A list inside another list. An empty one is wrong, and takes eight times its bytes in memory,
+/// so it is refused before a million more are read.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub(crate) struct Filled<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Filled<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut items = Vec::deserialize(deserializer)?;
+        items.shrink_to_fit();
+        if items.is_empty() { Err(D::Error::custom("a list is empty")) } else { Ok(Self(items)) }
+    }
+}
+
+impl<T> Deref for Filled<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> FromIterator<T> for Filled<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self(Vec::from_iter(items))
+    }
+}
 
 pub(crate) fn check_size(bytes: usize) -> Checked<()> {
     if bytes <= MAX_REQUEST_BYTES {

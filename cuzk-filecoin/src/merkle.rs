@@ -5,7 +5,7 @@ use ff::PrimeField;
 use serde::{Deserialize, Serialize};
 
 use crate::gadgets::poseidon::Poseidon;
-use crate::input::{self, Checked, Node};
+use crate::input::{self, Checked, Filled, Node};
 
 /// `comm_r`, from `comm_c` and the root of the replica's tree.
 pub(crate) fn commitment(comm_c: Scalar, replica_root: Scalar) -> Scalar {
@@ -98,7 +98,7 @@ struct Path {
 
 #[derive(Serialize, Deserialize)]
 struct Step {
-    hashes: Vec<Node>,
+    hashes: Filled<Node>,
     index: u64,
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use blstrs::{G1Projective, Scalar};
 use cuzk_core::backend::{
@@ -52,6 +53,7 @@ impl<D: Driver> Gpu<D> {
     /// Work that fails midway may leave its queues unordered, so they are drained.
     fn with_card<T>(&self, work: impl FnOnce(&Card<D>) -> Result<T>) -> Result<T> {
         let _turn = lock(&self.turn);
+        let _busy = self.card.pulse.start();
         work(&self.card).inspect_err(|_| drop(self.card.drain()))
     }
 }
@@ -249,6 +251,18 @@ impl<D: Driver> Backend for Gpu<D> {
         advance: &(dyn Fn(usize) + Sync),
     ) -> Result<()> {
         self.with_card(|card| multiples::multiples(card, base, scalars, out, advance))
+    }
+
+    fn on_rare_paths(&self, test: &dyn Fn() -> Result<()>) -> Result<()> {
+        let (card, had_shelf) = (&self.card, !lock(&self.card.shelf).is_empty());
+        card.takes_rare_paths.store(true, Ordering::Relaxed);
+        let outcome = test();
+        card.takes_rare_paths.store(false, Ordering::Relaxed);
+        outcome.and(if had_shelf { Ok(()) } else { self.with_card(Card::empty_shelf) })
+    }
+
+    fn check_alive(&self, patience: Duration) -> Result<()> {
+        self.card.pulse.check(patience)
     }
 
     fn wait(&self) -> Result<()> {

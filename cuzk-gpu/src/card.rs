@@ -1,6 +1,6 @@
 //! A driver with its memory and staging buffers, and the launching of kernels on it.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use blstrs::Scalar;
@@ -12,6 +12,7 @@ use crate::memory::transfer::{RING_BYTES, Ring};
 use crate::memory::{Memory, Region, lock};
 use crate::transforms::scalars::limbs;
 use crate::transforms::vector::{PIECE_BYTES, Shelf};
+use crate::watch::Pulse;
 
 pub(crate) struct Card<D: Driver> {
     pub ring: Mutex<Ring<D>>,
@@ -19,6 +20,9 @@ pub(crate) struct Card<D: Driver> {
     pub pinned_bytes: AtomicUsize,
     pub memory: Memory<D>,
     pub options: Options,
+    pub pulse: Pulse,
+    /// Set during a self-test, in which a small circuit must do what a large one would.
+    pub takes_rare_paths: AtomicBool,
     pub driver: Arc<D>,
 }
 
@@ -76,6 +80,8 @@ impl<D: Driver> Card<D> {
             pinned_bytes: RING_BYTES.into(),
             memory: Memory::new(driver.clone(), options),
             options: options.clone(),
+            pulse: Pulse::default(),
+            takes_rare_paths: false.into(),
             driver,
         })
     }
@@ -121,6 +127,7 @@ impl<D: Driver> Card<D> {
         }
         let mut args = Vec::new();
         kernel.push_all(&mut args);
+        self.pulse.beat();
         // SAFETY: the caller's promise, and the arguments' types come from the kernel's source.
         unsafe { self.driver.launch(queue, unit.kernel(L::NAME), groups, group_size, &args) }
     }
@@ -148,6 +155,7 @@ impl<D: Driver> Card<D> {
 
     /// Pinned memory for the shelf.
     pub fn pin(&self, bytes: usize) -> Result<D::Staging> {
+        self.pulse.beat();
         self.driver
             .staging(bytes)
             .inspect(|_| _ = self.pinned_bytes.fetch_add(bytes, Ordering::Relaxed))
@@ -164,10 +172,13 @@ impl<D: Driver> Card<D> {
 
     /// Frees all memory that can be had again, on the card and on the host.
     pub fn release(&self) -> Result<()> {
+        self.empty_shelf().map(|()| self.memory.release())
+    }
+
+    pub fn empty_shelf(&self) -> Result<()> {
         self.drain()?;
         let shelved = std::mem::take(&mut *lock(&self.shelf));
         self.pinned_bytes.fetch_sub(shelved.len() * PIECE_BYTES, Ordering::Relaxed);
-        self.memory.release();
         Ok(())
     }
 

@@ -14,6 +14,7 @@ mod probe;
 mod setup;
 mod sums;
 mod transforms;
+mod watch;
 
 pub use backend::Gpu;
 pub use options::Options;

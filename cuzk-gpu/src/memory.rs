@@ -19,6 +19,7 @@ pub(crate) use self::tenant::{Kind, Tenant};
 pub(crate) use self::workspace::{Demand, Workspace};
 use crate::Options;
 use crate::driver::{ALIGNMENT, Driver};
+use crate::watch::Gauge;
 
 /// Left free for the driver, which allocates kernels' stacks late and rounds buffers up.
 const HEADROOM: u64 = 256 << 20;
@@ -39,6 +40,7 @@ pub(crate) struct Memory<D: Driver> {
     demand: Mutex<Demand>,
     tenants: Mutex<Vec<Weak<Tenant<D>>>>,
     clock: AtomicU64,
+    gauge: Gauge,
 }
 
 impl<D: Driver> Memory<D> {
@@ -54,6 +56,7 @@ impl<D: Driver> Memory<D> {
             demand: Mutex::default(),
             tenants: Mutex::default(),
             clock: 1.into(),
+            gauge: Gauge::default(),
             driver,
         }
     }
@@ -63,7 +66,7 @@ impl<D: Driver> Memory<D> {
         report.total = self.driver.properties().total_memory;
         report.allocated = self.allocated.load(Ordering::Relaxed);
         report.free =
-            self.driver.free_memory().unwrap_or(report.total.saturating_sub(report.allocated));
+            self.gauge.read(&self.driver).unwrap_or(report.total.saturating_sub(report.allocated));
         report
     }
 

@@ -111,7 +111,7 @@ impl State {
     }
 
     /// Gives up the witness that is furthest behind job `first`. It is made again in its turn.
-    fn drop_last_witness(&mut self, first: JobId) -> bool {
+    pub(super) fn drop_last_witness(&mut self, first: JobId) -> bool {
         let behind = self.jobs.iter_mut().rev().take_while(|(id, _)| **id != first);
         let mut steps = behind.flat_map(|(_, entry)| &mut entry.parts).map(|part| &mut part.step);
         let witness = steps.find(|step| matches!(step, Step::Ready(_))).map(std::mem::take);

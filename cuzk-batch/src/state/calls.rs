@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use cuzk_core::{Cancel, Error as Cause, Proof, Task};
-use tracing::warn;
 
 use super::{Action, Call, Entry, JobId, State, Step};
 use crate::{Error, Priority};
@@ -19,8 +18,6 @@ const SLICE: usize = 10;
 const DISK_BYTES_PER_JOB: u64 = 6 << 30;
 /// The witnesses of a larger batch would push the rest of the key out of the page cache.
 const LARGEST_BATCH: u64 = 8;
-/// Failed calls in a row after which a prover is set aside.
-const STRIKES: u32 = 3;
 
 type Member = (JobId, usize);
 
@@ -37,7 +34,8 @@ impl State {
     }
 
     fn feed(&mut self, lane: usize) {
-        let queue = self.ids(|entry| self.wants(lane, entry));
+        let queue = self
+            .ids(|entry| self.wants(lane, entry) && !self.is_slow_to_open(lane, &entry.key.name));
         let Some(&first) = queue.first() else { return };
         // Only the first job's key is loaded, so that two keys cannot keep evicting each other.
         // A mere request for a key ends with its load, and holds up no job.
@@ -77,9 +75,10 @@ impl State {
     /// The witnesses of a job that `lane` may take. A failed one goes elsewhere if it can.
     fn ready(&self, lane: usize, id: JobId) -> impl Iterator<Item = Member> {
         let entry = &self.jobs[&id];
-        let is_alone = self.lanes_for(&entry.key).all(|other| other == lane);
         let parts = entry.parts.iter().enumerate().filter(move |(_, part)| {
-            matches!(part.step, Step::Ready(_)) && (is_alone || part.suspect != Some(lane))
+            let is_suspect = |lane| part.suspects.contains(&lane);
+            matches!(part.step, Step::Ready(_))
+                && (!is_suspect(lane) || self.lanes_for(&entry.key).all(is_suspect))
         });
         parts.map(move |(partition, _)| (id, partition))
     }
@@ -192,14 +191,13 @@ impl State {
         state.last_busy = Some(self.now);
         self.touch(&call.key);
         if results.iter().any(Result::is_ok) {
-            self.lanes[lane].strikes = 0;
+            self.count_success(lane, &call.key);
             self.found_room(lane, &call.key);
-            self.keys.entry(call.key.clone()).and_modify(|key| key.has_proved = true);
         }
 
         let lost = || Err(Cause::Device("the prover gave no result".to_owned()));
         let results = results.into_iter().chain(std::iter::repeat_with(lost));
-        let mut device_fault = None;
+        let mut failures = Vec::new();
         for ((id, partition, cancel), result) in call.members.into_iter().zip(results) {
             let Some(entry) = self.jobs.get_mut(&id) else { continue };
             let part = &mut entry.parts[partition];
@@ -214,16 +212,20 @@ impl State {
                 Err(Cause::Cancelled) if cancel.is_cancelled() => self.release(id),
                 Err(cause @ Cause::OutOfDeviceMemory { .. }) => self.found_no_room(lane, id, cause),
                 Err(cause) => {
-                    let error = self.blame(lane, &call.key, partition, cause);
-                    if let Error::Device { cause, .. } = &error {
-                        device_fault = Some(cause.clone());
-                    }
-                    self.redo_or_fail(lane, id, partition, error);
+                    failures.push((id, partition, self.blame(lane, id, partition, cause)))
                 }
             }
         }
-        if let Some(cause) = device_fault {
-            self.strike(lane, cause);
+        let device_faults = failures.iter().filter_map(|(_, _, error)| match error {
+            Error::Device { cause, .. } => Some(cause),
+            _ => None,
+        });
+        if let Some(worst) = device_faults.max_by_key(|cause| matches!(cause, Cause::DeviceLost(_)))
+        {
+            self.strike(lane, worst.clone());
+        }
+        for (id, partition, error) in failures {
+            self.redo_or_fail(lane, id, partition, error);
         }
     }
 
@@ -239,54 +241,5 @@ impl State {
             self.later(move || progress.report(done as u64, all as u64));
         }
         self.finish_if_proved(id);
-    }
-
-    /// A proof that fails with a good witness is the key's fault until that key has given a
-    /// good proof, and the device's after. Either way, the device's copy is no longer trusted.
-    fn blame(&mut self, lane: usize, name: &str, partition: usize, cause: Cause) -> Error {
-        if matches!(cause, Cause::Unsatisfied { .. } | Cause::Input(_) | Cause::Synthesis(_)) {
-            return Error::Input { partition, cause };
-        }
-        self.distrust(lane, name);
-        let has_proved = self.keys.get(name).is_some_and(|key| key.has_proved);
-        let device = Box::new(self.lanes[lane].device.clone());
-        match cause {
-            Cause::InvalidProof if has_proved => {
-                let cause = format!(
-                    "its proof of partition {partition} does not verify, though the witness is \
-                     good and the key has given good proofs"
-                );
-                Error::Device { device, cause: Cause::Device(cause) }
-            }
-            Cause::InvalidProof | Cause::DamagedKey { .. } | Cause::Io { .. } => {
-                Error::Key { name: name.to_owned(), cause }
-            }
-            cause => Error::Device { device, cause },
-        }
-    }
-
-    fn redo_or_fail(&mut self, lane: usize, id: JobId, partition: usize, error: Error) {
-        let Some(entry) = self.jobs.get_mut(&id) else { return };
-        let part = &mut entry.parts[partition];
-        (part.failures, part.suspect) = (part.failures + 1, Some(lane));
-        if matches!(error, Error::Input { .. })
-            || part.failures >= self.config.attempts
-            || entry.reply.is_none()
-        {
-            return self.fail(id, error);
-        }
-        warn!(parent: &entry.span, partition, %error, "trying a partition again");
-        self.retries += 1;
-    }
-
-    pub(super) fn strike(&mut self, lane: usize, cause: Cause) {
-        let state = &mut self.lanes[lane];
-        state.strikes += if matches!(cause, Cause::DeviceLost(_)) { STRIKES } else { 1 };
-        if state.strikes >= STRIKES && state.set_aside.is_none() {
-            warn!(device = %state.device, index = state.device.index, %cause, "device set aside");
-            state.set_aside = Some(cause);
-            let slots = std::mem::take(&mut state.slots);
-            self.discard(slots);
-        }
     }
 }

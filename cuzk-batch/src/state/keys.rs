@@ -1,13 +1,17 @@
 //! Which prover has which key, and which keys give way when there is no room.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use cuzk_core::{Error as Cause, LoadedKey, Placement};
 
 use super::room::Crowding;
-use super::{Action, Entry, JobId, Lane, Reply, State};
-use crate::{Error, Key, Loaded, Result, Role};
+use super::{Action, Entry, JobId, Lane, State, Step};
+use crate::key::given_name;
+use crate::{Error, Key, Result, Role};
+
+/// A key that takes longer to open, as from a dead disk, holds up other keys' loads no more.
+const SLOW_OPENING: Duration = Duration::from_secs(60);
 
 pub(super) struct KeyState {
     pub key: Key,
@@ -17,7 +21,9 @@ pub(super) struct KeyState {
     pub witness_bytes: u64,
     /// Whether the key has given a good proof since its file was last written.
     pub has_proved: bool,
-    written: Option<SystemTime>,
+    pub written: Option<SystemTime>,
+    /// Whether a later key has taken its name.
+    is_replaced: bool,
     pub last_used: Instant,
 }
 
@@ -29,6 +35,7 @@ impl KeyState {
             witness_bytes: 0,
             has_proved: false,
             written: None,
+            is_replaced: false,
             last_used: now,
         }
     }
@@ -40,6 +47,8 @@ pub(super) enum Slot {
         since: Instant,
         /// Whether any key that could be evicted has shared the prover since the load began.
         has_rivals: bool,
+        /// What the prover is decoding into host memory. `None` until the key has been opened.
+        host_bytes: Option<u64>,
     },
     Loaded {
         key: Arc<dyn LoadedKey>,
@@ -69,33 +78,67 @@ impl Slot {
     }
 }
 
-/// What a load brings back.
-pub(crate) struct Opened {
-    pub key: Arc<dyn LoadedKey>,
-    /// When the key's file was written, if it is from a file.
-    pub written: Option<SystemTime>,
-    /// What the prover has pinned now, if it has memory of its own.
-    pub pinned: Option<u64>,
-}
-
 impl Lane {
     pub(super) fn is_loading(&self) -> bool {
         self.slots.values().any(|slot| matches!(slot, Slot::Loading { .. }))
     }
+
+    pub(super) fn is_loading_key(&self, name: &str) -> bool {
+        matches!(self.slots.get(name), Some(Slot::Loading { .. }))
+    }
+
+    pub(super) fn is_in_service(&self) -> bool {
+        self.health.set_aside.is_none()
+    }
 }
 
 impl State {
+    /// `key`, under a name that no other key has here.
+    pub(super) fn recognise(&mut self, key: &Key) -> Key {
+        let mut own_name = None;
+        for (name, state) in self.keys.iter_mut().filter(|(name, _)| given_name(name) == &*key.name)
+        {
+            state.is_replaced = !state.key.is(key);
+            own_name = own_name.or((!state.is_replaced).then(|| name.clone()));
+        }
+        match own_name {
+            Some(name) => key.named(name),
+            None if self.keys.contains_key(&key.name) => key.numbered(self.serial),
+            None => key.clone(),
+        }
+    }
+
+    pub(super) fn drop_replaced_keys(&mut self) {
+        let replaced =
+            self.keys.iter().filter(|(name, state)| state.is_replaced && self.is_idle(name));
+        for name in replaced.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.unload(&name);
+            self.keys.remove(&name);
+        }
+    }
+
+    pub(super) fn is_slow_to_open(&self, lane: usize, name: &str) -> bool {
+        let slot = self.lanes[lane].slots.get(name);
+        matches!(slot, Some(Slot::Loading { since, host_bytes: None, .. }) if self.now - *since > SLOW_OPENING)
+    }
+
+    /// Whether room is held by a load or a witness that can give way only once it is done.
+    pub(super) fn will_have_room(&self, lane: usize) -> bool {
+        let is_making =
+            |entry: &Entry| entry.count(|step| matches!(step, Step::Synthesizing { .. })) > 0;
+        self.lanes[lane].is_loading() || self.jobs.values().any(is_making)
+    }
+
     /// The role of the provers that serve `key`, if any is left.
     pub(super) fn role_for(&self, key: &Key) -> Option<Role> {
         let roles = [Role::Urgent, Role::Regular, Role::Fallback];
-        let is_staffed = |role: &Role| {
-            self.lanes.iter().any(|lane| lane.role == *role && lane.set_aside.is_none())
-        };
+        let is_staffed =
+            |role: &Role| self.lanes.iter().any(|lane| lane.role == *role && lane.is_in_service());
         roles.into_iter().skip(usize::from(!key.is_reserved)).find(is_staffed)
     }
 
     pub fn has_devices(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.role != Role::Urgent && lane.set_aside.is_none())
+        self.lanes.iter().any(|lane| lane.role != Role::Urgent && lane.is_in_service())
     }
 
     pub(super) fn lanes_for(&self, key: &Key) -> impl Iterator<Item = usize> {
@@ -103,7 +146,7 @@ impl State {
         (0..self.lanes.len()).filter(move |&lane| {
             let lane = &self.lanes[lane];
             Some(lane.role) == role
-                && lane.set_aside.is_none()
+                && lane.is_in_service()
                 && !matches!(lane.slots.get(&key.name), Some(Slot::Refused(_)))
         })
     }
@@ -134,7 +177,10 @@ impl State {
 
     pub(super) fn host_bytes(&self, name: &str) -> u64 {
         let copies = self.lanes.iter().map(|lane| match lane.slots.get(name) {
-            Some(Slot::Loaded { host_bytes, .. }) => *host_bytes,
+            Some(
+                Slot::Loaded { host_bytes, .. }
+                | Slot::Loading { host_bytes: Some(host_bytes), .. },
+            ) => *host_bytes,
             _ => 0,
         });
         copies.sum::<u64>() + self.keys.get(name).map_or(0, |key| key.shape_bytes)
@@ -167,8 +213,7 @@ impl State {
                 }
                 long_idle
             }
-            // The room is held by a key that is still being loaded.
-            Some(Slot::Cramped) if rivals.is_empty() && self.lanes[lane].is_loading() => {
+            Some(Slot::Cramped) if rivals.is_empty() && self.will_have_room(lane) => {
                 return true;
             }
             Some(Slot::Cramped) => rivals.iter().take(1).collect(),
@@ -187,13 +232,16 @@ impl State {
                 *has_rivals = true;
             }
         }
-        state.slots.insert(key.name.clone(), Slot::Loading { since: self.now, has_rivals });
+        state.slots.insert(
+            key.name.clone(),
+            Slot::Loading { since: self.now, has_rivals, host_bytes: None },
+        );
         self.actions.push(Action::Load { lane, key, evicted });
         true
     }
 
     /// The other keys on `lane` whose eviction would make room, least recently used first.
-    fn rivals(&self, lane: usize, name: &str) -> Vec<Arc<str>> {
+    pub(super) fn rivals(&self, lane: usize, name: &str) -> Vec<Arc<str>> {
         let slots = self.lanes[lane].slots.iter().filter(|(other, slot)| {
             &***other != name
                 && matches!(slot, Slot::Loaded { key, .. } if !key.is_elastic())
@@ -213,27 +261,33 @@ impl State {
         self.jobs.values().filter(|entry| &*entry.key.name == name).count()
     }
 
-    pub(super) fn is_evictable(&self, name: &str) -> bool {
-        let is_loading = |lane: &Lane| matches!(lane.slots.get(name), Some(Slot::Loading { .. }));
-        self.users(name) == 0
-            && !self.lanes.iter().any(is_loading)
-            && !self.keys.get(name).is_some_and(|state| state.key.is_reserved)
+    fn is_idle(&self, name: &str) -> bool {
+        self.users(name) == 0 && !self.lanes.iter().any(|lane| lane.is_loading_key(name))
     }
 
-    /// Drops a key from every prover and from the host. Gives the bytes freed, if it was loaded.
-    pub fn evict(&mut self, name: &str) -> Result<Option<u64>> {
-        if !self.is_evictable(name) {
-            return Err(Error::KeyInUse(name.to_owned()));
+    pub(super) fn is_evictable(&self, name: &str) -> bool {
+        self.is_idle(name) && !self.keys.get(name).is_some_and(|state| state.key.is_reserved)
+    }
+
+    /// Drops the key that was last given this name. Gives the bytes freed, if it was loaded.
+    pub fn evict(&mut self, given: &str) -> Result<Option<u64>> {
+        let mut keys = self.keys.iter().filter(|(_, state)| !state.is_replaced);
+        match keys.find(|(name, _)| given_name(name) == given).map(|(name, _)| name.clone()) {
+            Some(name) if self.is_evictable(&name) => Ok(self.unload(&name)),
+            Some(_) => Err(Error::KeyInUse(given.to_owned())),
+            None => Ok(None),
         }
-        let Some(state) = self.keys.get_mut(name) else { return Ok(None) };
+    }
+
+    /// Drops a key from every prover and from the host.
+    fn unload(&mut self, name: &str) -> Option<u64> {
+        let state = self.keys.get_mut(name)?;
         let (key, shape_bytes) = (state.key.clone(), std::mem::take(&mut state.shape_bytes));
         let freed = self.placement(name).map(|placement| placement.resident_bytes + shape_bytes);
         let slots: Vec<_> = self.lanes.iter_mut().map(|lane| lane.slots.remove(name)).collect();
-        self.later(move || {
-            drop(slots);
-            key.forget_shape();
-        });
-        Ok(freed)
+        self.actions.push(Action::Free(Box::new(slots)));
+        self.later(move || key.forget_shape());
+        freed
     }
 
     /// Frees the host memory of the least recently used key that no job wants, if there is one.
@@ -242,120 +296,6 @@ impl State {
             may_go(name) && self.is_evictable(name) && self.host_bytes(name) > 0
         });
         let oldest = idle.min_by_key(|(_, state)| state.last_used).map(|(name, _)| name.clone());
-        oldest.is_some_and(|name| self.evict(&name).is_ok())
-    }
-
-    /// Counts a key's shape. A prover that works in host memory is about to decode
-    /// `key_bytes` there, which is refused if the budget cannot hold it.
-    pub fn opened(
-        &mut self,
-        lane: usize,
-        name: &str,
-        shape_bytes: u64,
-        key_bytes: u64,
-    ) -> Result<()> {
-        if let Some(key) = self.keys.get_mut(name) {
-            key.shape_bytes = shape_bytes;
-        }
-        // The load is about to join the prover's queue.
-        if let Some(first) =
-            self.ids(|entry| &*entry.key.name == name && entry.is_waiting()).first()
-        {
-            self.withdraw_calls(lane, first.priority());
-        }
-        let decoded = if self.lanes[lane].pinned.is_none() { key_bytes } else { 0 };
-        let budget = self.config.memory_budget;
-        loop {
-            let memory = self.memory();
-            if memory.used() + decoded <= budget {
-                return Ok(());
-            }
-            if !self.evict_idle_key(|other| other != name) {
-                let needed = self.host_bytes(name) + memory.pinned + decoded;
-                return match (needed > budget, decoded) {
-                    (true, _) => Err(Error::TooLarge { needed, budget }),
-                    // The shape exists already, and no witness starts until there is room again.
-                    (false, 0) => Ok(()),
-                    (false, _) => Err(Error::MemoryFull),
-                };
-            }
-        }
-    }
-
-    /// Ends a load that failed before it reached the prover.
-    pub fn not_opened(&mut self, lane: usize, name: &str, error: &Error) {
-        self.lanes[lane].slots.remove(name);
-        for id in self.ids(|entry| &*entry.key.name == name && entry.is_waiting()) {
-            self.fail(id, error.clone());
-        }
-    }
-
-    pub fn loaded(&mut self, lane: usize, name: &Arc<str>, result: cuzk_core::Result<Opened>) {
-        let Some(Slot::Loading { since, has_rivals }) = self.lanes[lane].slots.remove(name) else {
-            return self.discard(result);
-        };
-        for entry in self.jobs.values_mut().filter(|entry| entry.key.name == *name) {
-            entry.key_load = entry.key_load.max(self.now - since.max(entry.submitted));
-        }
-        self.touch(name);
-        self.lanes[lane].last_busy = Some(self.now);
-        let slot = match result {
-            Ok(Opened { key, written, pinned }) => {
-                if let Some(state) = self.keys.get_mut(name) {
-                    state.has_proved &= std::mem::replace(&mut state.written, written) == written;
-                }
-                let Placement { resident_bytes, streamed_bytes } = key.placement();
-                let host_bytes = if pinned.is_none() { resident_bytes } else { 0 }
-                    + if written.is_some() { 0 } else { streamed_bytes };
-                self.lanes[lane].pinned = pinned;
-                Slot::Loaded { key, host_bytes, is_trusted: true, crowding: None }
-            }
-            Err(Cause::OutOfDeviceMemory { .. }) if has_rivals => Slot::Cramped,
-            Err(cause @ Cause::OutOfDeviceMemory { .. }) => Slot::Refused(cause),
-            Err(cause @ Cause::DeviceLost(_)) => return self.strike(lane, cause),
-            // Tried again until it works or the prover is set aside.
-            Err(cause @ Cause::Device(_)) if self.config.attempts > 1 => {
-                return self.strike(lane, cause);
-            }
-            Err(cause @ Cause::Device(_)) => Slot::Refused(cause),
-            Err(cause) => {
-                return self.not_opened(lane, name, &Error::Key { name: name.to_string(), cause });
-            }
-        };
-        self.lanes[lane].slots.insert(name.clone(), slot);
-    }
-
-    /// Answers the requests to load a key, and fails the jobs that no prover can take.
-    pub(super) fn settle_keys(&mut self) {
-        for id in self.ids(Entry::is_waiting) {
-            let key = self.jobs[&id].key.clone();
-            if self.lanes_for(&key).next().is_none() {
-                self.fail(id, self.refusal(&key.name));
-            } else if self.jobs[&id].job.is_none()
-                && self.is_loaded_everywhere(&key)
-                && let Some(Reply::Key { sender, already }) =
-                    self.jobs.remove(&id).and_then(|entry| entry.reply)
-            {
-                self.touch(&key.name);
-                let placement = self.placement(&key.name).unwrap_or_default();
-                self.reply(sender, Ok(Loaded { already, placement }));
-            }
-        }
-        for lane in &mut self.lanes {
-            lane.slots.retain(|name, slot| {
-                !matches!(slot, Slot::Refused(_))
-                    || self.jobs.values().any(|entry| entry.key.name == *name)
-            });
-        }
-    }
-
-    fn refusal(&self, name: &str) -> Error {
-        let refusal = self.lanes.iter().find_map(|lane| match lane.slots.get(name)? {
-            Slot::Refused(cause) => {
-                Some(Error::Device { device: Box::new(lane.device.clone()), cause: cause.clone() })
-            }
-            _ => None,
-        });
-        refusal.unwrap_or(Error::NoDevice)
+        oldest.map(|name| self.unload(&name)).is_some()
     }
 }

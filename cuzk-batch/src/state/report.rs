@@ -1,6 +1,7 @@
 //! The state as callers see it.
 
 use super::{Entry, Lane, Part, State, Step};
+use crate::key::given_name;
 use crate::status::{self, Stage, Status};
 
 impl State {
@@ -8,7 +9,7 @@ impl State {
     pub fn status(&self) -> Status {
         let lanes = || 0..self.lanes.len();
         let keys = self.keys.iter().map(|(name, state)| status::Key {
-            name: name.to_string(),
+            name: given_name(name).to_owned(),
             placement: self.placement(name),
             is_prepared: lanes()
                 .any(|lane| self.usable(lane, name).is_some_and(|key| key.is_prepared())),
@@ -47,6 +48,7 @@ impl State {
             key: job.key.name.to_string(),
             priority: job.priority,
             age: self.now - entry.submitted,
+            is_waiting_for_room: self.without_room_since(&entry.key).is_some(),
             partitions: entry.parts.iter().map(partition).collect(),
         })
     }
@@ -56,7 +58,7 @@ impl State {
             let &(id, partition, _) = call.members.first()?;
             Some(status::Running {
                 label: self.jobs.get(&id)?.job.as_ref()?.label.clone(),
-                key: call.key.to_string(),
+                key: given_name(&call.key).to_owned(),
                 partition,
                 elapsed: self.now - lane.running_since?,
             })
@@ -67,7 +69,7 @@ impl State {
             memory: None,
             running,
             proved: lane.proved,
-            set_aside: lane.set_aside.clone(),
+            set_aside: lane.health.set_aside.clone(),
         }
     }
 }

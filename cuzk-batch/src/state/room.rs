@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::keys::Slot;
 use super::{Action, JobId, State};
-use crate::{Error, Role};
+use crate::{Error, Key, Role};
 
 /// How often a key that found no room is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -19,14 +19,23 @@ pub(super) struct Crowding {
 }
 
 impl State {
+    fn crowding(&self, lane: usize, name: &str) -> Option<Crowding> {
+        match self.lanes[lane].slots.get(name)? {
+            Slot::Loaded { crowding, .. } => *crowding,
+            _ => None,
+        }
+    }
+
     /// Whether `name` must wait before its next call to `lane`.
     pub(super) fn is_crowded_out(&self, lane: usize, name: &str) -> bool {
-        match self.lanes[lane].slots.get(name) {
-            Some(Slot::Loaded { crowding: Some(crowding), .. }) => {
-                self.now - crowding.last_tried < RETRY_AFTER
-            }
-            _ => false,
-        }
+        self.crowding(lane, name)
+            .is_some_and(|crowding| self.now - crowding.last_tried < RETRY_AFTER)
+    }
+
+    /// Since when `key` has had no room on any of its provers.
+    pub(super) fn without_room_since(&self, key: &Key) -> Option<Instant> {
+        let since = |lane| self.crowding(lane, &key.name).map(|crowding| crowding.since);
+        self.lanes_for(key).map(since).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
     pub(super) fn found_room(&mut self, lane: usize, name: &str) {
@@ -46,10 +55,9 @@ impl State {
             }
             *crowding = Some(Crowding { since, last_tried: self.now });
         }
-        if entry.reply.is_none()
-            || self.now - since.max(entry.submitted) >= self.config.max_room_wait
-        {
-            let device = Box::new(state.device.clone());
+        let since = self.without_room_since(&entry.key).unwrap_or(self.now).max(entry.submitted);
+        if entry.reply.is_none() || self.now - since >= self.config.max_room_wait {
+            let device = Box::new(self.lanes[lane].device.clone());
             self.fail(id, Error::Device { device, cause });
         }
     }

@@ -16,7 +16,8 @@ impl State {
     pub(super) fn start_witnesses(&mut self) {
         let mut used = self.memory().used();
         let mut held = BTreeMap::<Arc<str>, (usize, usize)>::new();
-        for id in self.ids(|entry| entry.reply.is_some()) {
+        // A job that has ended counts too, for as long as its witnesses are in the making.
+        for id in self.ids(|_| true) {
             let entry = &self.jobs[&id];
             let (reserved, limit) = (self.synthesis_bytes(&entry.key), self.limit(id.priority()));
             let window = if reserved == 0 { 1 } else { self.window(entry) };
@@ -39,8 +40,8 @@ impl State {
                 (*held, *making) = (*held + 1, *making + 1);
                 part.step = Step::Synthesizing { reserved };
                 entry.started.get_or_insert(self.now);
-                let (job, span) = (job.clone(), entry.span.clone());
-                self.actions.push(Action::Synthesize { id, partition, job, span });
+                let (job, cancel, span) = (job.clone(), entry.cancel.clone(), entry.span.clone());
+                self.actions.push(Action::Synthesize { id, partition, job, cancel, span });
             }
         }
     }

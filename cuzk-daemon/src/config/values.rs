@@ -1,7 +1,7 @@
 //! The kinds of value in a configuration file.
 
 use std::fmt::{self, Display};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -25,7 +25,7 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     }
 }
 
-/// Where a daemon listens: `unix://PATH` or `IP:PORT`.
+/// Where a daemon listens: `unix://PATH` or `HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     /// A Unix socket.
@@ -40,16 +40,23 @@ impl Default for Address {
     }
 }
 
+/// `HOST:PORT`, with or without a scheme. Callers of a name such as `localhost` mostly use IPv4.
+fn resolve(text: &str) -> Option<SocketAddr> {
+    let text =
+        ["tcp://", "http://"].iter().find_map(|scheme| text.strip_prefix(scheme)).unwrap_or(text);
+    text.trim_end_matches('/').to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)
+}
+
 impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let address = match text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:")) {
             Some(path) => (!path.is_empty()).then(|| Self::Unix(path.into())),
-            None => text.parse().ok().map(Self::Tcp),
+            None => resolve(text).map(Self::Tcp),
         };
         address.ok_or_else(|| {
-            format!("{text:?} is not an address; use unix://PATH, or IP:PORT as in 0.0.0.0:9820")
+            format!("{text:?} is not an address; use unix://PATH, or HOST:PORT as in 0.0.0.0:9820")
         })
     }
 }
@@ -70,8 +77,8 @@ impl FromStr for StatusAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let address = (!text.is_empty()).then(|| text.parse()).transpose();
-        address.map(Self).map_err(|_| format!("{text:?} is not IP:PORT, such as 127.0.0.1:9821"))
+        let wrong = || format!("{text:?} is not HOST:PORT, such as 127.0.0.1:9821");
+        (!text.is_empty()).then(|| resolve(text).ok_or_else(wrong)).transpose().map(Self)
     }
 }
 

@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::{PARENTS, Roots};
 use crate::CircuitId;
 use crate::file::Outline;
-use crate::input::{self, Checked, Node};
+use crate::input::{self, Checked, Filled, Node};
 use crate::merkle::MerkleProof;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CommitOutput {
     pub(super) registered_proof: RegisteredSealProof,
     /// One key, which names the sector size.
-    pub(super) vanilla_proofs: BTreeMap<String, Vec<Vec<Challenge>>>,
+    pub(super) vanilla_proofs: BTreeMap<String, Filled<Filled<Challenge>>>,
     pub(super) comm_r: Node,
     pub(super) comm_d: Node,
     pub(super) replica_id: Node,
@@ -70,9 +70,9 @@ impl CommitOutput {
         input::json("the output of commit phase 1", &outline.commit_output()?)
     }
 
-    pub(super) fn partitions(&self) -> Checked<&[Vec<Challenge>]> {
+    pub(super) fn partitions(&self) -> Checked<&[Filled<Challenge>]> {
         input::check_count("vanilla_proofs", self.vanilla_proofs.len(), "sector sizes", 1)?;
-        Ok(self.vanilla_proofs.values().next().map_or(&[], Vec::as_slice))
+        Ok(self.vanilla_proofs.values().next().map_or(&[], |partitions| partitions))
     }
 }
 

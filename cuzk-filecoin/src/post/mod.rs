@@ -107,6 +107,10 @@ impl Sector {
         }
         Ok(())
     }
+
+    fn check_paths(&self, tree: Tree) -> Checked<()> {
+        self.synthesize(&mut WitnessPart::default(), tree, 0..self.openings.len())
+    }
 }
 
 /// The values of `outcomes`, or an error that names the sectors that failed.
@@ -173,7 +177,12 @@ impl Post {
             let proof: wire::SectorProof = input::bincode(entry)?;
             proof.read(id.replica_tree(), &challenger.leaves(position, proof.sector_id))
         };
-        let outcomes = entries.par_iter().enumerate().map(read).collect();
+        let mut outcomes: Vec<_> = entries.par_iter().enumerate().map(read).collect();
+        // An operator needs all the bad sectors to try again, and some show only when hashed.
+        if outcomes.iter().any(Result::is_err) {
+            let hashed = |sector: Sector| sector.check_paths(id.replica_tree()).map(|()| sector);
+            outcomes = outcomes.into_par_iter().map(|outcome| outcome.and_then(hashed)).collect();
+        }
         let sectors = name_bad_sectors(outcomes, |index| wire::sector_number(&entries[index]))?;
         // The chain's verifier sorts the sectors, so it rejects a proof of any other order.
         if let Some(pair) = sectors.windows(2).find(|pair| pair[0].number >= pair[1].number) {
@@ -240,10 +249,7 @@ impl Statement for Post {
     fn witness(&self, _partition: usize) -> Result<Witness> {
         self.join_blocks().map_err(|error| {
             // That stopped at the first bad sector, and an operator needs them all to try again.
-            let check = |sector: &Sector| {
-                let (out, all) = (&mut WitnessPart::default(), 0..sector.openings.len());
-                sector.synthesize(out, self.id.replica_tree(), all)
-            };
+            let check = |sector: &Sector| sector.check_paths(self.id.replica_tree());
             let outcomes = self.sectors.par_iter().map(check).collect();
             let named = name_bad_sectors(outcomes, |index| Some(self.sectors[index].number));
             named.err().map_or(error, Error::Input)

@@ -93,11 +93,11 @@ impl<D: Driver> Matrices<D> {
         let bytes: usize = matrices.buffers().map(|buffer| footprint(buffer.len())).sum();
         let (kept, demand) = (footprint(fixed) + bytes, matrices.demand);
         card.memory.check_capacity(kept + demand.least())?;
-        if card.memory.check_capacity(kept + 2 * demand.vector + demand.product).is_err() {
-            card.stock_shelf(demand.vector)?;
-        }
+        let holds_two =
+            card.memory.check_capacity(kept + 2 * demand.vector + demand.product).is_ok();
         // A load evicts nothing. What it cannot have now, the first proof takes.
-        match matrices.settle(card, false) {
+        let stocked = card.stock_shelf(if holds_two { 0 } else { demand.vector });
+        match stocked.and_then(|()| matrices.settle(card, false)) {
             Ok(()) | Err(Error::OutOfDeviceMemory { .. }) => Ok(matrices),
             Err(error) => Err(error),
         }

@@ -79,6 +79,7 @@ impl<D: Driver> Card<D> {
         lock(&self.ring).share((0..len).step_by(SLOT_BYTES), |start, slot| {
             let staged = &mut slot.idle(driver)?[..SLOT_BYTES.min(len - start)];
             read(start, staged)?;
+            self.pulse.beat();
             // SAFETY: the slot is left alone until the event below, and the card drains its
             // queues after any failure and before it frees the ring.
             unsafe { driver.write(Queue::Copy, region.span(start..start + staged.len()), staged) }?;

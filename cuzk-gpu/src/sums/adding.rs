@@ -1,6 +1,7 @@
 //! Adds sorted entries into buckets: some rounds of affine pairs, then the rest in XYZZ.
 
 use std::marker::PhantomData;
+use std::sync::atomic::Ordering;
 
 use cuzk_core::Result;
 use cuzk_core::backend::{Curve, GroupId};
@@ -102,9 +103,11 @@ impl Pairing {
             Self { rounds, entries: padded, cost, slice }
         };
         let plain = Self::none(entries);
-        let mut choices: Vec<_> = match card.options.pair_rounds {
+        let may_pair = card.driver.properties().fast_memory;
+        let on_trial = may_pair && card.takes_rare_paths.load(Ordering::Relaxed);
+        let mut choices: Vec<_> = match card.options.pair_rounds.or(on_trial.then_some(2)) {
             Some(rounds) => vec![choice(rounds.min(MAX_ROUNDS), 2)],
-            None if card.driver.properties().fast_memory => (1..=MAX_ROUNDS)
+            None if may_pair => (1..=MAX_ROUNDS)
                 .flat_map(|rounds| [1, 2, 3, 4, 6, 8].map(|slices| choice(rounds, slices)))
                 .filter(|pairing| pairing.cost < plain.cost)
                 .collect(),

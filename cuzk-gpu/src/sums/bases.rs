@@ -52,7 +52,8 @@ impl<'a, D: Driver, G: Curve> Decoder<'a, D, G> {
     fn decode(&self, range: &Range<usize>, points: &Region<D>) -> Result<()> {
         let (card, count, first_index) = (self.card, range.len(), range.start);
         card.send(points, count * G::POINT_BYTES, |offset, staged| {
-            self.source.read(first_index * G::POINT_BYTES + offset, staged)
+            let read = || self.source.read(first_index * G::POINT_BYTES + offset, staged);
+            card.pulse.reading(self.source.path(), read)
         })?;
         card.order(Queue::Copy, Queue::Main)?;
         let kernel = Decode { points, count, first_index, last_bad: &self.last_bad };

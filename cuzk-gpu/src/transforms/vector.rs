@@ -1,5 +1,6 @@
 //! A vector that is on the card or, where two do not fit, waits in pinned host memory.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use blstrs::Scalar;
@@ -139,7 +140,10 @@ impl<D: Driver> Vector<D> {
         let product =
             card.part_bytes(scalars.count()).into_iter().chain([card.memory.demand().product]);
         let has_room = card.memory.workspace().is_none_or(|workspace| workspace.holds(product));
-        if card.options.force_streaming || !has_room {
+        if card.options.force_streaming
+            || card.takes_rare_paths.load(Ordering::Relaxed)
+            || !has_room
+        {
             self.0 = Home::Host(Aside::new(card, scalars)?);
         }
         Ok(())

@@ -1,0 +1,49 @@
+//! The daemon's log, which goes to standard error and never waits for its reader.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result, ensure};
+use cuzk_daemon::{Config, LogFormat};
+use tracing::level_filters::LevelFilter;
+use tracing::{error, warn};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::EnvFilter;
+
+/// The lines that are kept for a slow reader. Further ones are dropped and counted.
+const BUFFERED_LINES: usize = 4096;
+
+/// Gives the count of dropped lines, and a guard whose drop writes the last of the others.
+pub fn start(config: &Config) -> Result<(ErrorCounter, WorkerGuard)> {
+    let from_env = std::env::var("RUST_LOG").ok().filter(|level| !level.trim().is_empty());
+    let level = from_env.as_deref().unwrap_or(config.log_level()).trim();
+    let wrong = || format!("{level:?} is not a log level; use info, debug or the like");
+    let as_level = level.to_lowercase().replace("warning", "warn").parse::<LevelFilter>();
+    // A filter takes any other word for a module's name, and would then log nothing of ours.
+    let is_doubtful =
+        as_level.is_err() && !level.contains(['=', ',']) && !level.starts_with("cuzk");
+    let filter = match as_level {
+        // Filecoin's library says a great deal at `info`.
+        Ok(level) => format!("{},cuzk={level}", level.min(LevelFilter::WARN)),
+        Err(_) if is_doubtful => format!("warn,cuzk=info,{level}"),
+        Err(_) => level.to_owned(),
+    };
+    ensure!(!is_doubtful || from_env.is_some(), wrong());
+    let filter = EnvFilter::try_new(filter).with_context(wrong)?;
+
+    let queue =
+        NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).thread_name("cuzk-log");
+    let (writer, guard) = queue.finish(io::stderr());
+    let dropped = writer.error_counter();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    let log = log.log_internal_errors(false).with_writer(writer);
+    match config.log_format() {
+        LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().init(),
+    }
+    // The usual hook writes to standard error itself, and would wait for the reader.
+    std::panic::set_hook(Box::new(|panic| error!("a thread {panic}")));
+    if is_doubtful {
+        warn!("RUST_LOG is taken for a module's name, since {}", wrong());
+    }
+    Ok((dropped, guard))
+}

@@ -1,0 +1,87 @@
+//! Tells the daemon's health to gRPC health, the log and systemd, and serves the status port.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONNECTION, CONTENT_TYPE};
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use sd_notify::NotifyState;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+use tracing::{info, warn};
+
+use crate::health::{self, Health};
+use crate::page;
+use crate::service::Daemon;
+use crate::wire::proving_engine_server::SERVICE_NAME;
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// Without systemd there is nobody to tell, and that is no fault.
+pub fn tell_systemd(state: NotifyState) {
+    let _ = sd_notify::notify(&[state]);
+}
+
+pub async fn set_serving(reporter: &HealthReporter, is_serving: bool) {
+    let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+    reporter.set_service_status("", status).await;
+    reporter.set_service_status(SERVICE_NAME, status).await;
+}
+
+/// Runs for as long as the daemon does. A snapshot needs every lock that a job needs, so the
+/// watchdog goes unfed if any of them is stuck.
+pub async fn watch(daemon: Arc<Daemon>, reporter: HealthReporter) {
+    let (mut known, has_watchdog) = (None::<Health>, sd_notify::watchdog_enabled().is_some());
+    loop {
+        let snapshot = daemon.snapshot();
+        let proved = snapshot.scheduler.workers.iter().map(|worker| worker.proved).sum();
+        daemon.counters.history().sample(daemon.started.elapsed(), proved);
+        let health = snapshot.health;
+        if known.as_ref() != Some(&health) {
+            if known.as_ref().map(Health::is_serving) != Some(health.is_serving()) {
+                set_serving(&reporter, health.is_serving()).await;
+            }
+            let (state, reasons) = (health.state().name(), health.to_string());
+            match health.state() {
+                health::State::Ok => info!(state, "health"),
+                _ if health.is_only_in_passing() => info!(state, reasons, "health"),
+                _ => warn!(state, reasons, "health"),
+            }
+            // A line break would start another of systemd's variables.
+            let line = format!("{state} {reasons}").replace('\n', " ");
+            tell_systemd(NotifyState::Status(line.trim_end()));
+            known = Some(health);
+        }
+        if has_watchdog {
+            tell_systemd(NotifyState::Watchdog);
+        }
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+pub fn routes(daemon: Arc<Daemon>) -> Router {
+    let status = async |State(daemon): State<Arc<Daemon>>| {
+        ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(daemon.snapshot().to_json()))
+    };
+    let metrics = async |State(daemon): State<Arc<Daemon>>| {
+        ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], daemon.snapshot().to_metrics())
+    };
+    let health = async |State(daemon): State<Arc<Daemon>>| {
+        let health = daemon.snapshot().health;
+        let code =
+            if health.is_serving() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        (code, Json(health.to_json()))
+    };
+    // A connection that is kept would be cut at the end of its lifetime, perhaps in mid-request.
+    let once = async |response: Response| ([(CONNECTION, "close")], response);
+    page::routes()
+        .route("/status", get(status))
+        .route("/metrics", get(metrics))
+        .route("/health", get(health))
+        .layer(middleware::map_response(once))
+        .with_state(daemon)
+}

@@ -1,0 +1,131 @@
+//! Tells of a card from other threads, even when its driver has stopped answering.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cuzk_core::{Error, Result};
+
+use crate::driver::Driver;
+use crate::memory::lock;
+
+/// A driver that is well counts its free memory in far less.
+const GAUGE_PATIENCE: Duration = Duration::from_millis(250);
+
+/// When the work in hand last moved on.
+#[derive(Default)]
+pub(crate) struct Pulse(Mutex<Beat>);
+
+#[derive(Default)]
+struct Beat {
+    /// `None` while there is no work.
+    last: Option<Instant>,
+    /// The key file of each read that is in progress.
+    reads: Vec<PathBuf>,
+}
+
+/// Work in hand, until it is dropped.
+pub(crate) struct Busy<'a>(&'a Pulse);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        *lock(&self.0.0) = Beat::default();
+    }
+}
+
+impl Pulse {
+    pub fn start(&self) -> Busy<'_> {
+        lock(&self.0).last = Some(Instant::now());
+        Busy(self)
+    }
+
+    pub fn beat(&self) {
+        if let Some(last) = &mut lock(&self.0).last {
+            *last = Instant::now();
+        }
+    }
+
+    /// Runs `read`, during which a silence is the fault of `file` and not of the card.
+    pub fn reading<T>(&self, file: Option<&Path>, read: impl FnOnce() -> T) -> T {
+        let Some(file) = file else { return read() };
+        lock(&self.0).reads.push(file.to_owned());
+        let result = read();
+        lock(&self.0).reads.pop();
+        result
+    }
+
+    pub fn check(&self, patience: Duration) -> Result<()> {
+        let beat = lock(&self.0);
+        if beat.last.is_none_or(|last| last.elapsed() <= patience) {
+            return Ok(());
+        }
+        let silence = format!("has not answered for {} s", patience.as_secs());
+        Err(match beat.reads.last() {
+            Some(path) => {
+                let cause = std::io::Error::new(ErrorKind::TimedOut, format!("its disk {silence}"));
+                Error::Io { path: path.clone(), cause: Arc::new(cause) }
+            }
+            None => Error::Device(format!("it {silence}")),
+        })
+    }
+}
+
+/// The driver's count of free memory or, while it does not answer, its last count.
+#[derive(Default)]
+pub(crate) struct Gauge(Mutex<Reading>);
+
+#[derive(Default)]
+struct Reading {
+    last: Option<u64>,
+    /// The answer to a question that the driver has yet to answer.
+    overdue: Option<mpsc::Receiver<Option<u64>>>,
+}
+
+impl Gauge {
+    pub fn read<D: Driver>(&self, driver: &Arc<D>) -> Option<u64> {
+        let mut reading = lock(&self.0);
+        let is_unanswered =
+            |answer: &mpsc::Receiver<_>| answer.try_recv() == Err(mpsc::TryRecvError::Empty);
+        if !reading.overdue.as_ref().is_some_and(is_unanswered) {
+            let ((reply, answer), driver) = (mpsc::channel(), driver.clone());
+            let ask = move || {
+                let free = driver.free_memory();
+                // The asker must be the one to close the driver, and not a thread that nobody awaits.
+                drop(driver);
+                let _ = reply.send(free);
+            };
+            // Without a thread there is no answer, and the last count stands.
+            let _ = thread::Builder::new().name("cuzk-gauge".to_owned()).spawn(ask);
+            match answer.recv_timeout(GAUGE_PATIENCE) {
+                Ok(free) => *reading = Reading { last: free, overdue: None },
+                Err(_) => reading.overdue = Some(answer),
+            }
+        }
+        reading.last
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silence_is_blamed_on_the_disk_only_during_a_read() {
+        let pulse = Pulse::default();
+        let check = || {
+            thread::sleep(Duration::from_millis(2));
+            pulse.check(Duration::ZERO)
+        };
+        pulse.beat();
+        assert!(check().is_ok(), "there is no work");
+        let busy = pulse.start();
+        let during_read = pulse.reading(Some(Path::new("key")), check);
+        assert!(matches!(during_read, Err(Error::Io { path, .. }) if path == Path::new("key")));
+        assert!(matches!(check(), Err(Error::Device(_))));
+        assert!(pulse.check(Duration::from_secs(3600)).is_ok());
+        drop(busy);
+        assert!(check().is_ok());
+    }
+}
