@@ -16,8 +16,8 @@ pub struct Config {
     /// The part of the budget that is kept from ordinary jobs. High-priority jobs may use
     /// half of it, and critical ones all.
     pub memory_reserve: u64,
-    /// The most jobs that share one call, where the key is streamed. With zero, it is one unless
-    /// the key is read from the disk, and then up to eight.
+    /// The most jobs that share one call, where the key is streamed. With zero, it is two, or up
+    /// to eight if the key is read from the disk.
     pub max_batch_size: usize,
     /// How long a job may wait for others to join it. It never waits while a device is idle.
     pub max_batch_wait: Duration,

@@ -12,7 +12,7 @@ use tracing::{Span, info_span};
 use crate::backend::{Backend, Curve, Matrix};
 use crate::key::Key;
 use crate::query::Query;
-use crate::{Blinding, Error, Proof, Result, Task, Witness, lock};
+use crate::{Blinding, Error, LoadedKey, Proof, Result, Task, Witness, lock};
 
 impl<B: Backend> Key<B> {
     /// An unverified proof of each task. An error in a pass that they share is the error of all.
@@ -74,9 +74,16 @@ impl<B: Backend> Key<B> {
             false => Vec::new(),
         };
 
-        let prove = |(i, z)| {
+        // A device that is short of memory has better uses for it than witnesses that wait.
+        let may_wait = z.len() == 1 || self.placement().streamed_bytes == 0;
+        let z: Vec<_> = z.into_iter().map(|z| may_wait.then_some(z)).collect();
+
+        let prove = |(i, z): (usize, Option<_>)| {
             // The quotient, which is not linear, at the key's secret point.
             proceed(&batch.tasks[i..=i])?;
+            let upload =
+                || info_span!("upload").in_scope(|| backend.upload(&batch.tasks[i].witness));
+            let z = z.map_or_else(upload, Ok)?;
             let scalars = match form.prepared {
                 Some(_) => self.derivative_form(z)?,
                 None => self.quotient(z)?,

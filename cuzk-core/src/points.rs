@@ -108,6 +108,10 @@ impl<G: Curve> Points<G> {
         self.storage.path()
     }
 
+    pub(crate) fn is_on_disk(&self) -> bool {
+        self.storage.is_on_disk()
+    }
+
     /// Lets only the last `bytes` stay in the page cache once they are read.
     pub(crate) fn cache_only_last(&self, bytes: usize) {
         self.uncached.store(self.range.len().saturating_sub(bytes), Ordering::Relaxed);

@@ -24,7 +24,7 @@ impl<B: Backend, G: Curve> Query<B, G> {
     ///
     /// Left to itself, the cache would drop each page just before the next pass wanted it.
     pub fn claim_cache(&self, backend: &B, room: &mut u64) -> u64 {
-        if self.points.path().is_none() {
+        if !self.points.is_on_disk() {
             return 0;
         }
         let streamed = self.placement(backend).streamed_bytes;

@@ -115,6 +115,20 @@ impl Storage {
         let _ = (done, soon);
     }
 
+    /// Whether the bytes may have to be read from a disk, which those in a memory file system never are.
+    pub fn is_on_disk(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        if let Some(Opened { file, .. }) = &self.file {
+            let mut system = std::mem::MaybeUninit::<libc::statfs>::zeroed();
+            // SAFETY: the descriptor is open. Zeros are a valid `statfs`, and stay if the call fails.
+            return unsafe {
+                libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(file), system.as_mut_ptr());
+                system.assume_init().f_type != libc::TMPFS_MAGIC
+            };
+        }
+        self.file.is_some()
+    }
+
     pub fn path(&self) -> Option<&Path> {
         self.file.as_ref().map(|opened| opened.path.as_path())
     }

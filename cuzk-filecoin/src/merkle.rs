@@ -134,7 +134,7 @@ impl MerkleProof {
                 return Err(format!("{field} has the index {} in a level of {arity}", step.index));
             }
             opened |= step.index << level.below;
-            for hash in &step.hashes {
+            for hash in step.hashes.iter() {
                 siblings.push(input::scalar(field, hash)?);
             }
         }

@@ -20,7 +20,7 @@ pub struct Options {
     /// The most points of a query in one buffer; longer vectors are halved too. By default, as
     /// many as fit.
     pub chunk_points: Option<usize>,
-    /// Keeps no points, no witness and no second vector on the card, even where there is room.
+    /// Keeps no points, no witness and at most half of a second vector on the card, even where there is room.
     pub force_streaming: bool,
     /// How many times, up to 6, a bucket's points are added in affine pairs before the rest is
     /// summed. By default, what is cheapest on this card.

@@ -16,6 +16,8 @@ const SLICE: usize = 10;
 /// A batch gets one more job for each so many bytes that a pass reads from the disk. At 1 GB/s
 /// they take about as long as a sector's arithmetic on a fast card.
 const DISK_BYTES_PER_JOB: u64 = 6 << 30;
+/// Even from host memory, a pass takes the bus twice as long as one sector takes a fast card.
+const SMALLEST_BATCH: u64 = 2;
 /// The witnesses of a larger batch would push the rest of the key out of the page cache.
 const LARGEST_BATCH: u64 = 8;
 
@@ -102,8 +104,10 @@ impl State {
     pub(super) fn batch_size(&self, lane: usize, name: &str) -> usize {
         match self.config.max_batch_size {
             _ if !self.is_streamed(lane, name) => 1,
-            0 => self.disk_bytes(lane, name).div_ceil(DISK_BYTES_PER_JOB).clamp(1, LARGEST_BATCH)
-                as usize,
+            0 => self
+                .disk_bytes(lane, name)
+                .div_ceil(DISK_BYTES_PER_JOB)
+                .clamp(SMALLEST_BATCH, LARGEST_BATCH) as usize,
             size => size,
         }
     }

@@ -20,7 +20,7 @@ pub(crate) use self::fixture::fixture;
 pub(crate) use self::wire::CommitOutput;
 pub(crate) use self::witness::variables;
 use crate::circuit::with_tree;
-use crate::input::{self, Checked, Node};
+use crate::input::{self, Checked, Filled, Node};
 use crate::merkle::{Opening, commitment};
 use crate::registry::prover_id;
 use crate::request::Statement;
@@ -165,7 +165,7 @@ impl Porep {
                         vanilla proof was made for other commitments"
                 .to_owned());
         }
-        let read = |(index, (partition, inputs)): (usize, (&Vec<wire::Challenge>, &Vec<_>))| {
+        let read = |(index, (partition, inputs)): (usize, (&Filled<wire::Challenge>, &Vec<_>))| {
             let challenges = partition.iter().zip(challenged_nodes(inputs));
             input::each(&place(index), challenges, |(challenge, (node, parents))| {
                 challenge.read(id, num_layers, roots, node, parents)

@@ -161,6 +161,10 @@ void differentiate_pass(VECTOR(data), GLOBAL const fr *roots, uint log_tile, uin
     for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) AT(data, address_of(pass, slot)) = tile_get(tile, slot);
 }
 
+KERNEL void copy_start(GLOBAL fr *out, VECTOR(data), uint count) {
+    if (global_id() < count) out[global_id()] = AT(data, global_id());
+}
+
 // For `count` elements from `first` on: data * other or, unless `multiply`, data * factor - other.
 KERNEL void merge_piece(VECTOR(data), GLOBAL const fr *other, fr factor, uint first, uint count, flag multiply) {
     if (global_id() >= count) return;

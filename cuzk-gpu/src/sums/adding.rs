@@ -23,17 +23,17 @@ const BATCH: usize = 384;
 struct Tuning {
     groups_per_unit: usize,
     pair_cost: f64,
-    /// Each thread's share of a launch, which is mostly its inversion.
+    /// Each thread's share of a launch: its inversions, and its wait for the last threads.
     launch_cost: f64,
 }
 
 fn tuning<G: Curve>() -> Tuning {
     match G::ID {
         GroupId::G1 => {
-            Tuning { groups_per_unit: g1::PAIR_GROUPS, pair_cost: 0.75, launch_cost: 4.0 }
+            Tuning { groups_per_unit: g1::PAIR_GROUPS, pair_cost: 0.77, launch_cost: 12.0 }
         }
         GroupId::G2 => {
-            Tuning { groups_per_unit: g2::PAIR_GROUPS, pair_cost: 0.68, launch_cost: 2.0 }
+            Tuning { groups_per_unit: g2::PAIR_GROUPS, pair_cost: 0.68, launch_cost: 4.0 }
         }
     }
 }

@@ -14,8 +14,9 @@ use crate::transforms::scalars::check_count;
 
 /// So many points of either group fill a whole number of aligned blocks.
 pub(crate) const ALIGNED_POINTS: usize = ALIGNMENT / 32;
-/// Each of the two buffers that points stream through takes this share of the scratch room.
-const STREAM_SHARE: usize = 8;
+/// The best size on an H100 for each of the two buffers that points stream through. Smaller
+/// ones leave the bus idle between chunks, and larger ones take their room from the buckets.
+const STREAM_BYTES: usize = 400 << 20;
 /// The room that a sum should have for each point of a chunk: twice the least that it can do with.
 const ROOM_PER_POINT: usize = 32;
 /// A load looks whether the card is wanted each time that it has sent so much.
@@ -175,7 +176,7 @@ impl<D: Driver, G: Curve> Bases<D, G> {
         self.grow(card, card.memory.touch(&self.cache))?;
         let _in_use = self.cache.pieces();
         let room = card.memory.room();
-        let size = chunk_limit(card, room / STREAM_SHARE / G::POINT_BYTES);
+        let size = chunk_limit(card, STREAM_BYTES.clamp(room / 12, room / 5) / G::POINT_BYTES);
         let cached = self.cached_chunks(room / ROOM_PER_POINT, size);
         let streamed =
             pieces(cached.last().map_or(0, |(points, _)| points.end)..self.count(), size);

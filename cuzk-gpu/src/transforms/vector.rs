@@ -8,9 +8,9 @@ use cuzk_core::{Error, Result};
 
 use super::scalars::{SCALAR_BYTES, Scalars};
 use crate::card::{Card, Grid};
-use crate::driver::{Driver, Queue, Unit};
-use crate::kernels::ntt::MergePiece;
-use crate::memory::lock;
+use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
+use crate::kernels::ntt::{CopyStart, MergePiece};
+use crate::memory::{Region, lock};
 
 /// The scalars in one pinned buffer.
 const PIECE: usize = 1 << 20;
@@ -29,6 +29,8 @@ pub(crate) enum Home<D: Driver> {
 }
 
 pub(crate) struct Aside<D: Driver> {
+    /// The first scalars, as many as the card has room for, which are spared the bus.
+    start: Option<Region<D>>,
     /// Each buffer, with the place and number of its scalars.
     pieces: Mutex<Vec<(D::Staging, usize, usize)>>,
     shelf: Shelf<D>,
@@ -45,12 +47,21 @@ pub(crate) enum Merge {
 }
 
 impl<D: Driver> Aside<D> {
-    fn new(card: &Card<D>, scalars: &Scalars<D>) -> Result<Self> {
+    /// Keeps up to `room` bytes of them on the card.
+    fn new(card: &Card<D>, scalars: &Scalars<D>, room: usize) -> Result<Self> {
         let (count, scale) = (scalars.count(), scalars.scale);
-        let aside = Self { pieces: Mutex::default(), shelf: card.shelf.clone(), count, scale };
-        let mut first = 0;
-        for part in scalars.parts() {
-            for start in (0..part.len()).step_by(PIECE_BYTES) {
+        let kept_bytes = room.min(scalars.parts()[0].len()) / ALIGNMENT * ALIGNMENT;
+        let start = (kept_bytes > 0).then(|| card.memory.scratch(kept_bytes)).transpose()?;
+        let mut first = kept_bytes / SCALAR_BYTES;
+        if let Some(out) = &start {
+            let kernel = CopyStart { out, data: scalars, count: first };
+            // SAFETY: both have so many scalars.
+            unsafe { card.launch(Queue::Main, Unit::Scalar, Grid::Threads(first), kernel) }?;
+        }
+        let aside =
+            Self { start, pieces: Mutex::default(), shelf: card.shelf.clone(), count, scale };
+        for (part, skipped) in scalars.parts().iter().zip([kept_bytes, 0]) {
+            for start in (skipped..part.len()).step_by(PIECE_BYTES) {
                 let (len, mut pieces) = (PIECE_BYTES.min(part.len() - start), lock(&aside.pieces));
                 let shelved = lock(&card.shelf).pop();
                 pieces.push((
@@ -89,6 +100,12 @@ impl<D: Driver> Aside<D> {
             Merge::Multiply => (true, Scalar::from(0)),
             Merge::ScaleAndSubtract(factor) => (false, factor),
         };
+        if let Some(other) = &self.start {
+            let count = other.len() / SCALAR_BYTES;
+            let kernel = MergePiece { data, other, factor, first: 0, count, multiply };
+            // SAFETY: both have so many scalars.
+            unsafe { card.launch(Queue::Main, Unit::Scalar, Grid::Threads(count), kernel) }?;
+        }
         for (staging, start, len) in lock(&self.pieces).iter_mut() {
             let stored = staging.as_mut()[..*len * SCALAR_BYTES].chunks(step * SCALAR_BYTES);
             for (bytes, first) in stored.zip((*start..).step_by(step)) {
@@ -140,11 +157,14 @@ impl<D: Driver> Vector<D> {
         let product =
             card.part_bytes(scalars.count()).into_iter().chain([card.memory.demand().product]);
         let has_room = card.memory.workspace().is_none_or(|workspace| workspace.holds(product));
-        if card.options.force_streaming
-            || card.takes_rare_paths.load(Ordering::Relaxed)
-            || !has_room
-        {
-            self.0 = Home::Host(Aside::new(card, scalars)?);
+        let is_forced =
+            card.options.force_streaming || card.takes_rare_paths.load(Ordering::Relaxed);
+        if is_forced || !has_room {
+            // What is left must let a witness pass through in windows of a fair size.
+            let room = card.memory.room();
+            let spare = room.saturating_sub((room / 4).max(2 * card.memory.demand().product));
+            let most = if is_forced { scalars.count() / 2 * SCALAR_BYTES } else { usize::MAX };
+            self.0 = Home::Host(Aside::new(card, scalars, spare.min(most))?);
         }
         Ok(())
     }

@@ -101,10 +101,10 @@ fn least(trial: &Trial, subject: &dyn Subject) -> Result<()> {
     for parameters in &trial.keys {
         let prover = &*subject.with_memory_limit(limit)?;
         let pinned = || prover.memory().unwrap_or_default().pinned_host;
-        let (key, before) = (trial.load(prover, parameters)?, pinned());
+        let (at_first, key, at_load) = (pinned(), trial.load(prover, parameters)?, pinned());
         trial.prove(prover, &key)?;
         ensure!(key.placement().resident_bytes == 0, "there was room for points");
-        ensure!(pinned() > before, "no vector was set aside");
+        ensure!(at_first < at_load && at_load == pinned(), "the load did not pin for a vector");
     }
     Ok(())
 }
