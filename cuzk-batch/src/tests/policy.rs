@@ -62,7 +62,7 @@ fn four_cards_give_at_least_3_6_times_one() {
 fn long_jobs_hold_no_more_witnesses_than_short_ones() {
     for is_streamed in [false, true] {
         let [short, long] = [(13, 10), (1, 126)].map(|(jobs, partitions)| {
-            let mut sim = one_card(Config::default());
+            let mut sim = one_card(Config { max_batch_size: 1, ..Config::default() });
             sim.is_streamed = is_streamed;
             for _ in 0..jobs {
                 sim.submit(&key("porep"), partitions, Normal).unwrap();
@@ -108,7 +108,7 @@ fn a_batch_waits_only_while_the_card_is_busy_and_its_time_lasts() {
 #[test]
 fn a_bad_or_cancelled_sector_costs_no_other_in_its_batch() {
     let mut sim = streamed(4);
-    sim.fault = Box::new(|_, tag| (tag == (1, 3)).then_some(Cause::Unsatisfied { row: 5 }));
+    sim.fail_proofs(|_, tag| (tag == (1, 3)).then_some(Cause::Unsatisfied { row: 5 }));
     submit_sectors(&mut sim, 5);
     sim.run_for(LOAD + 12 * PARTITION);
     sim.cancel(2);
@@ -234,18 +234,17 @@ fn what_cannot_fit_is_refused_at_once() {
 #[test]
 fn a_bad_card_is_set_aside_and_costs_no_job() {
     let mut sim = Simulation::new(Config::default(), &[Regular, Regular]);
-    sim.fault = Box::new(|lane, _| (lane == 0).then_some(Cause::InvalidProof));
+    sim.fail_proofs(|lane, _| (lane == 0).then_some(Cause::InvalidProof));
     let jobs = submit_sectors(&mut sim, 6);
     sim.finish();
     jobs.into_iter().for_each(|job| assert_eq!(sim.proved(job).devices[0].index, 1));
-    let workers = sim.state.status().workers;
-    assert!(workers[0].set_aside.is_some() && workers[1].set_aside.is_none());
+    assert_eq!(sim.disgraced, [0].into());
 }
 
 #[test]
 fn a_key_that_never_proves_is_reloaded_and_then_blamed() {
     let mut sim = one_card(Config::default());
-    sim.fault = Box::new(|_, _| Some(Cause::InvalidProof));
+    sim.fail_proofs(|_, _| Some(Cause::InvalidProof));
     let job = sim.submit(&key("porep"), 1, Normal).unwrap();
     sim.finish();
     assert!(matches!(sim.result(job), Err(Error::Key { cause: Cause::InvalidProof, .. })));
@@ -257,7 +256,7 @@ fn a_key_that_never_proves_is_reloaded_and_then_blamed() {
 fn the_fallback_works_only_when_no_card_is_left() {
     for roles in [&[Regular][..], &[Regular, Fallback]] {
         let mut sim = Simulation::new(Config::default(), roles);
-        sim.fault = Box::new(|lane, (job, _)| {
+        sim.fail_proofs(|lane, (job, _)| {
             (lane == 0 && job > 0).then(|| Cause::Device("fell off the bus".to_owned()))
         });
         let jobs = submit_sectors(&mut sim, 3);
@@ -288,7 +287,7 @@ fn every_job_of_a_random_mix_ends_with_its_own_proofs_or_an_error() {
             sim.crowded_until = Duration::from_secs(rng.gen_range(0..30));
         }
         let mut faults = ChaCha8Rng::seed_from_u64(seed);
-        sim.fault = Box::new(move |_, _| faults.gen_bool(0.02).then_some(Cause::InvalidProof));
+        sim.fail_proofs(move |_, _| faults.gen_bool(0.02).then_some(Cause::InvalidProof));
         let keys = [key("a"), key("b"), key("c"), key("winning").reserved()];
         let mut jobs = Vec::new();
         for _ in 0..25 {

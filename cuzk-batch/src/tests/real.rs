@@ -1,4 +1,4 @@
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 
 use bellperson::gadgets::num::AllocatedNum;
@@ -13,7 +13,7 @@ use futures::executor::block_on;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::faulty::{Fault, Faulty};
-use crate::{Config, Error, Job, Key, Priority, Proved, Scheduler};
+use crate::{Config, Error, Job, Key, Priority, Proved, Scheduler, Ticket};
 
 /// Squares a secret so many times, and makes the result public.
 #[derive(Clone, Copy)]
@@ -205,14 +205,68 @@ fn dropping_a_ticket_cancels_its_job() {
     assert!(block_on(scheduler.preload(&key).unwrap()).unwrap().already);
 
     let (gate, statement) = (Arc::new(Barrier::new(2)), Statement::new(1, 3, 1));
-    let same_gate = gate.clone();
-    let held = Single(move || {
-        same_gate.wait();
-        statement.witness(0)
-    });
-    drop(scheduler.submit(Job::new(&key, Arc::new(held))).unwrap());
+    let running = hold_the_witness_thread(&scheduler, &key, &gate);
+    let made = Arc::new(AtomicUsize::new(0));
+    let queue = |_| {
+        let made = made.clone();
+        let counted = Single(move || {
+            made.fetch_add(1, Ordering::Relaxed);
+            statement.witness(0)
+        });
+        scheduler.submit(Job::new(&key, Arc::new(counted))).unwrap()
+    };
+    drop((0..250).map(queue).collect::<Vec<_>>());
+    drop(running);
     gate.wait();
     statement.check(&prove(&scheduler, &key, statement).unwrap());
     let status = scheduler.status();
     assert_eq!((status.workers[0].proved, status.jobs.len()), (1, 0));
+    assert_eq!(made.load(Ordering::Relaxed), 0, "a cancelled job got a witness");
+}
+
+/// A job whose witness has begun, and goes on when `gate` is next passed.
+fn hold_the_witness_thread(scheduler: &Scheduler, key: &Key, gate: &Arc<Barrier>) -> Ticket<Proved> {
+    let same_gate = gate.clone();
+    let held = Single(move || {
+        same_gate.wait();
+        same_gate.wait();
+        Statement::new(1, 3, 1).witness(0)
+    });
+    let ticket = scheduler.submit(Job::new(key, Arc::new(held))).unwrap();
+    gate.wait();
+    ticket
+}
+
+#[test]
+fn a_second_key_of_one_name_takes_the_place_of_the_first() {
+    let scheduler = scheduler(Faulty::default(), 1, 1);
+    let [first, second] = [1, 2].map(|count| key_and_parameters(count).0.named("same".into()));
+    let gate = Arc::new(Barrier::new(2));
+    let running = hold_the_witness_thread(&scheduler, &first, &gate);
+    let statement = Statement::new(2, 3, 1);
+    let next = scheduler.submit(Job::new(&second, Arc::new(statement))).unwrap();
+    gate.wait();
+    Statement::new(1, 3, 1).check(&block_on(running).unwrap());
+    statement.check(&block_on(next).unwrap());
+    assert_eq!(scheduler.status().keys.len(), 1);
+}
+
+#[test]
+fn an_urgent_job_takes_its_turn_where_the_budget_holds_one_key() {
+    let [(sealing, _), (post, _)] = [3000, 3001].map(key_and_parameters);
+    let alone = scheduler(Faulty::default(), 1, 1);
+    block_on(alone.preload(&post).unwrap()).unwrap();
+    let memory_budget = alone.status().memory.keys * 17 / 10;
+    let prover: Arc<dyn Prover> = Arc::new(Groth16::new(Faulty::default()).unwrap());
+    let scheduler =
+        Scheduler::new(Config { memory_budget, ..Config::default() }, [prover]).unwrap();
+    block_on(scheduler.preload(&sealing).unwrap()).unwrap();
+
+    let (sector, urgent) = (Statement::new(3000, 3, 12), Statement::new(3001, 3, 1));
+    let sealed = scheduler.submit(Job::new(&sealing, Arc::new(sector))).unwrap();
+    let mut job = Job::new(&post, Arc::new(urgent));
+    job.priority = Priority::High;
+    urgent.check(&block_on(scheduler.submit(job).unwrap()).unwrap());
+    assert!(scheduler.status().workers[0].proved < 12, "it waited for the whole sector");
+    sector.check(&block_on(sealed).unwrap());
 }

@@ -47,7 +47,7 @@ fn a_post_whose_key_is_ready_waits_for_one_partition_and_no_key_is_loaded_twice(
 #[test]
 fn the_batch_grows_with_what_comes_from_the_disk_unless_it_is_set() {
     let cases: [(usize, u64, &[usize]); 5] = [
-        (0, 0, &[10; 9]),
+        (0, 0, &[10, 20, 20, 20, 20]),
         (0, 20 << 30, &[40, 40, 10]),
         (0, 200 << 30, &[80, 10]),
         (1, 20 << 30, &[10; 9]),
@@ -59,7 +59,7 @@ fn the_batch_grows_with_what_comes_from_the_disk_unless_it_is_set() {
         submit_sectors(&mut sim, 9);
         sim.finish();
         assert_eq!(call_sizes(&sim), calls);
-        assert_eq!(sim.peak_witnesses, calls[0].max(20));
+        assert_eq!(sim.peak_witnesses, if disk_bytes == 0 { 40 } else { calls[0].max(20) });
     }
 }
 
@@ -114,7 +114,7 @@ fn a_quiet_card_is_given_back_once_and_the_urgent_share_never() {
 #[test]
 fn a_lost_card_is_set_aside_at_once() {
     let mut sim = Simulation::new(Config::default(), &[Regular, Regular]);
-    sim.fault = Box::new(|lane, _| (lane == 0).then(|| Cause::DeviceLost("gone".to_owned())));
+    sim.fail_proofs(|lane, _| (lane == 0).then(|| Cause::DeviceLost("gone".to_owned())));
     let job = submit_sectors(&mut sim, 1)[0];
     sim.run_for(LOAD + PARTITION);
     assert!(sim.state.status().workers[0].set_aside.is_some());

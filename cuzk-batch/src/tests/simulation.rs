@@ -1,95 +1,61 @@
 //! Simulated devices and a virtual clock around the scheduler's state.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use blstrs::{G1Affine, G2Affine};
-use cuzk_core::{
-    Device, Error as Cause, LoadedKey, Placement, Proof, Scalar, Synthesis, Task, VerifyingKey,
-    Witness, WitnessPart,
-};
+use cuzk_core::{Device, Error as Cause, Proof, Task};
 use futures::channel::oneshot::{self, Receiver};
-use group::prime::PrimeCurveAffine;
 
+use super::stand_ins::{FakeKey, Tagged, tag_of};
+pub use super::stand_ins::{Tag, key, proof_of, witness_bytes};
 use crate::state::{Action, JobId, Lane, Opened, State};
 use crate::status::Stage;
-use crate::{Config, Job, Key, Loaded, Priority, Proved, Result, Role};
+use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Role};
 
 pub const PARTITION: Duration = Duration::from_secs(1);
 pub const WITNESS: Duration = Duration::from_millis(300);
 pub const LOAD: Duration = Duration::from_secs(5);
+const SELF_TEST: Duration = Duration::from_millis(100);
+/// No run needs so long to answer its jobs.
+const PATIENCE: Duration = Duration::from_secs(6 * 3600);
 pub const SHAPE_BYTES: u64 = 1000;
 pub const REQUEST_BYTES: u64 = 2000;
 
-/// A job's number and a partition's.
-pub type Tag = (u64, usize);
+/// What goes wrong in a run. Each method is asked as its work begins.
+pub trait Faults {
+    fn proof(&mut self, lane: usize, tag: Tag, now: Duration) -> Option<Cause>;
 
-struct Tagged {
-    job: u64,
-    partitions: usize,
-}
-
-impl Synthesis for Tagged {
-    fn partitions(&self) -> usize {
-        self.partitions
+    fn witness(&mut self, _: Tag) -> Option<Cause> {
+        None
     }
 
-    fn witness(&self, partition: usize) -> cuzk_core::Result<Witness> {
-        let mut part = WitnessPart::default();
-        part.push_input(Scalar::from(self.job + 2));
-        part.push_input(Scalar::from(partition as u64 + 2));
-        (0..100).for_each(|_| part.push(Scalar::from(7)));
-        Ok(Witness::from_parts(vec![part]))
+    fn opening(&mut self, _key: &str) -> Option<Cause> {
+        None
+    }
+
+    fn load(&mut self, _lane: usize, _key: &str, _now: Duration) -> Option<Cause> {
+        None
+    }
+
+    fn self_test(&mut self, _lane: usize, _now: Duration) -> Option<Cause> {
+        None
+    }
+
+    /// How long the card is silent before it does its next piece of work.
+    fn silence(&mut self, _lane: usize, _now: Duration) -> Duration {
+        Duration::ZERO
     }
 }
 
-pub fn witness_bytes() -> u64 {
-    Tagged { job: 0, partitions: 1 }.witness(0).unwrap().bytes() as u64
-}
-
-fn tag_of(task: &Task) -> Tag {
-    let number = |index: usize| {
-        let bytes = task.witness.public_inputs()[index].to_bytes_le();
-        u64::from_le_bytes(*bytes.first_chunk().unwrap()) - 2
-    };
-    (number(0), number(1) as usize)
-}
-
-/// A proof that says which partition of which job it is for. Its points are on no curve.
-pub fn proof_of((job, partition): Tag) -> Proof {
-    let mut a = G1Affine::generator();
-    (a.as_mut().x.l[0], a.as_mut().x.l[1]) = (job, partition as u64);
-    Proof { a, b: G2Affine::generator(), c: G1Affine::generator() }
-}
-
-pub fn key(name: &str) -> Key {
-    Key::new(name, || unreachable!(), || unreachable!()).with_witness_bytes(witness_bytes())
-}
-
-struct FakeKey {
-    verifying_key: VerifyingKey,
-    placement: Placement,
-    is_elastic: bool,
-    disk_bytes: u64,
-}
-
-impl LoadedKey for FakeKey {
-    fn verifying_key(&self) -> &VerifyingKey {
-        &self.verifying_key
+impl<F: FnMut(usize, Tag) -> Option<Cause>> Faults for F {
+    fn proof(&mut self, lane: usize, tag: Tag, _: Duration) -> Option<Cause> {
+        self(lane, tag)
     }
+}
 
-    fn placement(&self) -> Placement {
-        self.placement
-    }
-
-    fn is_elastic(&self) -> bool {
-        self.is_elastic
-    }
-
-    fn disk_bytes(&self) -> u64 {
-        self.disk_bytes
-    }
+pub fn no_room() -> Cause {
+    Cause::OutOfDeviceMemory { needed: 2 << 20, free: 1 << 20 }
 }
 
 type Event = Box<dyn FnOnce(&mut Simulation)>;
@@ -112,13 +78,16 @@ pub struct Simulation {
     /// The lane and time of each release of a card's memory.
     pub releases: Vec<(usize, Duration)>,
     pub keys_per_card: usize,
-    pub fault: Box<dyn FnMut(usize, Tag) -> Option<Cause>>,
+    pub faults: Box<dyn Faults>,
+    /// The lanes that have ever been set aside.
+    pub disgraced: BTreeSet<usize>,
     /// The lane and tasks of each call that ran, in order.
     pub calls: Vec<(usize, Vec<Tag>)>,
     pub loads: Vec<(usize, String)>,
     pub peak_memory: u64,
     pub peak_witnesses: usize,
     origin: Instant,
+    hang_timeout: Duration,
     events: BTreeMap<(Duration, u64), Event>,
     serial: u64,
     cards: Vec<Card>,
@@ -130,6 +99,7 @@ impl Simulation {
         let lane = |(index, &role)| Lane::new(Device::new("fake", "card", index), role, Some(0));
         let origin = Instant::now();
         Self {
+            hang_timeout: config.hang_timeout,
             state: State::new(config, roles.iter().enumerate().map(lane).collect(), origin),
             now: Duration::ZERO,
             is_streamed: false,
@@ -138,7 +108,8 @@ impl Simulation {
             crowded_until: Duration::ZERO,
             releases: Vec::new(),
             keys_per_card: usize::MAX,
-            fault: Box::new(|_, _| None),
+            faults: Box::new(|_, _| None),
+            disgraced: BTreeSet::new(),
             calls: Vec::new(),
             loads: Vec::new(),
             peak_memory: 0,
@@ -149,6 +120,10 @@ impl Simulation {
             cards: roles.iter().map(|_| Card::default()).collect(),
             jobs: Vec::new(),
         }
+    }
+
+    pub fn fail_proofs(&mut self, fault: impl FnMut(usize, Tag) -> Option<Cause> + 'static) {
+        self.faults = Box::new(fault);
     }
 
     pub fn submit(&mut self, key: &Key, partitions: usize, priority: Priority) -> Result<u64> {
@@ -170,7 +145,7 @@ impl Simulation {
     }
 
     pub fn cancel(&mut self, job: u64) {
-        self.state.fail(self.jobs[job as usize].0, crate::Error::Cancelled);
+        self.state.fail(self.jobs[job as usize].0, Error::Cancelled);
         self.act();
     }
 
@@ -200,15 +175,21 @@ impl Simulation {
 
     /// Runs until nothing is left to do, and checks that nothing is left behind.
     pub fn finish(&mut self) {
-        while !self.events.is_empty() {
-            self.step();
-            if self.events.is_empty() && self.now < self.crowded_until + PARTITION {
+        let limit = self.now + PATIENCE;
+        while !self.events.is_empty() || !self.state.status().jobs.is_empty() {
+            assert!(self.now < limit, "{:?}", self.state.status().jobs);
+            if self.events.is_empty() {
                 self.after(PARTITION, |_| ());
             }
+            self.step();
         }
+        let memory = self.state.status().memory;
+        assert_eq!((memory.requests, memory.witnesses), (0, 0));
         let status = self.state.status();
-        assert!(status.jobs.is_empty(), "{:?}", status.jobs);
-        assert_eq!((status.memory.requests, status.memory.witnesses), (0, 0));
+        for card in &self.cards {
+            let alive = card.keys.iter().filter(|key| key.strong_count() > 0).count();
+            assert!(alive <= status.keys.len(), "a card holds a key that the state has forgotten");
+        }
     }
 
     fn step(&mut self) {
@@ -229,15 +210,26 @@ impl Simulation {
             match action {
                 Action::Run(chore) => chore(),
                 Action::Release { lane } => self.releases.push((lane, self.now)),
+                Action::Free(held) => drop(held),
                 Action::Synthesize { id, partition, job, .. } => self.after(WITNESS, move |this| {
-                    this.state.synthesized(id, partition, job.synthesis.witness(partition), WITNESS)
+                    let witness = job.synthesis.witness(partition).unwrap();
+                    let tag = tag_of(&witness);
+                    let witness = this.faults.witness(tag).map_or(Ok(witness), Err);
+                    this.state.synthesized(id, partition, witness, WITNESS)
                 }),
-                Action::Prove { lane, .. } => self.cards[lane].queue.push_back(action),
+                Action::Prove { lane, .. } | Action::Test { lane } => {
+                    self.cards[lane].queue.push_back(action)
+                }
                 Action::Load { lane, ref key, .. } => {
                     let name = key.name.clone();
                     self.after(Duration::ZERO, move |this| {
-                        match this.state.opened(lane, &name, SHAPE_BYTES, 0) {
-                            Ok(()) => this.cards[lane].queue.push_back(action),
+                        let opened = match this.faults.opening(&name) {
+                            Some(cause) => Err(Error::Key { name: name.to_string(), cause }),
+                            None => this.state.opened(lane, &name, SHAPE_BYTES, 0),
+                        };
+                        match opened {
+                            Ok(true) => this.cards[lane].queue.push_back(action),
+                            Ok(false) => {}
                             Err(error) => this.state.not_opened(lane, &name, &error),
                         }
                     });
@@ -246,6 +238,8 @@ impl Simulation {
         }
         (0..self.cards.len()).for_each(|lane| self.start_next(lane));
         let status = self.state.status();
+        let workers = status.workers.iter().enumerate();
+        self.disgraced.extend(workers.filter_map(|(lane, it)| it.set_aside.as_ref().map(|_| lane)));
         let held = status.jobs.iter().flat_map(|job| &job.partitions).filter(|partition| {
             matches!(partition.stage, Stage::Synthesizing | Stage::Ready | Stage::Proving)
         });
@@ -260,7 +254,7 @@ impl Simulation {
         match self.cards[lane].queue.pop_front() {
             Some(Action::Prove { call, tasks, .. }) => {
                 let live = tasks.iter().filter(|task| !task.cancel.is_cancelled());
-                let live: Vec<_> = live.map(tag_of).collect();
+                let live: Vec<_> = live.map(|task| tag_of(&task.witness)).collect();
                 self.calls.extend((!live.is_empty()).then_some((lane, live)));
                 self.cards[lane].is_busy = true;
                 self.prove(lane, call, tasks.into(), Vec::new());
@@ -268,14 +262,31 @@ impl Simulation {
             Some(Action::Load { key, evicted, .. }) => {
                 drop(evicted);
                 let result = self.load(lane, &key);
-                self.cards[lane].is_busy = true;
-                self.after(LOAD, move |this| {
+                self.work(lane, LOAD, move |this| {
                     this.cards[lane].is_busy = false;
                     this.state.loaded(lane, &key.name, result);
                 });
             }
+            Some(Action::Test { .. }) => {
+                let result = self.faults.self_test(lane, self.now).map_or(Ok(()), Err);
+                self.work(lane, SELF_TEST, move |this| {
+                    this.cards[lane].is_busy = false;
+                    this.state.tested(lane, result);
+                });
+            }
             _ => {}
         }
+    }
+
+    /// Keeps the card busy for `time`, and for any silence, which the clock's thread would notice.
+    fn work(&mut self, lane: usize, time: Duration, done: impl FnOnce(&mut Self) + 'static) {
+        self.cards[lane].is_busy = true;
+        let silence = if time.is_zero() { time } else { self.faults.silence(lane, self.now) };
+        for second in (self.hang_timeout.as_secs()..silence.as_secs()).step_by(20) {
+            let cause = Cause::Device("it has hung".to_owned());
+            self.after(Duration::from_secs(second), move |this| this.state.hung(lane, cause));
+        }
+        self.after(silence + time, done);
     }
 
     /// Proves a call's tasks one by one, and looks at each one's flag as it comes to it.
@@ -293,34 +304,23 @@ impl Simulation {
         let (time, result) = if task.cancel.is_cancelled() {
             (Duration::ZERO, Err(Cause::Cancelled))
         } else if self.now < self.crowded_until {
-            (Duration::ZERO, Err(Cause::OutOfDeviceMemory { needed: 2 << 20, free: 1 << 20 }))
+            (Duration::ZERO, Err(no_room()))
         } else {
-            let tag = tag_of(&task);
-            (PARTITION, (self.fault)(lane, tag).map_or_else(|| Ok(proof_of(tag)), Err))
+            let tag = tag_of(&task.witness);
+            (PARTITION, self.faults.proof(lane, tag, self.now).map_or_else(|| Ok(proof_of(tag)), Err))
         };
         results.push(result);
-        self.after(time, move |this| this.prove(lane, call, tasks, results));
+        self.work(lane, time, move |this| this.prove(lane, call, tasks, results));
     }
 
     fn load(&mut self, lane: usize, key: &Key) -> cuzk_core::Result<Opened> {
         let keys = &mut self.cards[lane].keys;
         keys.retain(|key| key.strong_count() > 0);
         if keys.len() >= self.keys_per_card {
-            return Err(Cause::OutOfDeviceMemory { needed: 2 << 20, free: 1 << 20 });
+            return Err(no_room());
         }
-        let (g1, g2) = (G1Affine::generator(), G2Affine::generator());
-        let verifying_key = VerifyingKey {
-            alpha_g1: g1,
-            beta_g1: g1,
-            beta_g2: g2,
-            gamma_g2: g2,
-            delta_g1: g1,
-            delta_g2: g2,
-            ic: Vec::new(),
-        };
-        let placement = Placement { resident_bytes: 1, streamed_bytes: self.is_streamed.into() };
-        let Self { is_elastic, disk_bytes, .. } = *self;
-        let loaded = Arc::new(FakeKey { verifying_key, placement, is_elastic, disk_bytes });
+        self.faults.load(lane, &key.name, self.now).map_or(Ok(()), Err)?;
+        let loaded = Arc::new(FakeKey::new(self.is_streamed, self.is_elastic, self.disk_bytes));
         let keys = &mut self.cards[lane].keys;
         keys.push(Arc::downgrade(&loaded));
         self.loads.push((lane, key.name.to_string()));
