@@ -174,7 +174,14 @@ const FIRST_SIBLING: usize = 140;
 #[test]
 fn bad_window_post_fields() {
     let good = fields(&sealed(Sample::WindowPost));
-    let cases: [(Change, &str); 17] = [
+    let cases: [(Change, &str); 18] = [
+        (
+            |f| {
+                f.vanilla_proofs[0][8] ^= 1;
+                f.vanilla_proofs[1][FIRST_SIBLING] ^= 1;
+            },
+            "also bad: sector 8",
+        ),
         (|f| f.vanilla_proofs.iter_mut().for_each(|p| p[FIRST_SIBLING] ^= 1), "also bad: sector 8"),
         (|f| f.vanilla_proofs.clear(), "vanilla_proofs is empty"),
         (
