@@ -16,7 +16,9 @@ Usage: cargo xtask TASK
 
   conformance [OPTIONS]   Run the suite on every backend present; --help lists the options
   slow                    Run the tests and conformance cases that take minutes
-  soak                    Put 1,000 jobs through the daemon and watch its memory
+  soak                    Put 1,000 jobs through the daemon while things go wrong around it
+  simulate                Put a million jobs through the scheduler, on simulated faulty cards
+  faults                  Make an OpenCL driver go wrong at each call of a load and proof
   chart                   Draw docs/peers.svg from the table in docs/performance.md
   check                   Check the dependency rules, source files and links in the docs
   package                 Install from the packages and from git, and use cuzk from another crate
@@ -24,15 +26,24 @@ Usage: cargo xtask TASK
                           ID is porep-2k, porep-8m, porep-512m or porep-32g
                           PEER is cpu, blst, opencl or supraseal; by default, all that suit this host";
 
+/// The tests that have a task of their own.
+const SOAK: &str = "soak_answers_every_job";
+const SIMULATE: &str = "a_million_faulted_jobs";
+const FAULTS: &str = "every_fault_costs_no_job";
+
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["conformance", options @ ..] => run(program("cuzk-conformance").args(options)),
         ["slow"] => {
-            run(tests().args(["--", "--ignored", "--skip", "soak"]))?;
+            // The last two are ignored only where the processor cannot run them.
+            let skipped = [SOAK, SIMULATE, FAULTS, "lanes::", "avx2::"].into_iter();
+            run(tests().args(["--", "--ignored"]).args(skipped.flat_map(|name| ["--skip", name])))?;
             run(program("cuzk-conformance").arg("--slow"))
         }
-        ["soak"] => run(tests().args(["--test", "e2e", "--", "--ignored", "--nocapture", "soak"])),
+        ["soak"] => one_test(SOAK),
+        ["simulate"] => one_test(SIMULATE),
+        ["faults"] => one_test(FAULTS),
         ["chart"] => chart::write(),
         ["check"] => check::repository(),
         ["package"] => package::check(),
@@ -68,7 +79,11 @@ fn tests() -> Command {
     command
 }
 
-/// One of the workspace's programs, with CUDA if it would both build and start here.
+fn one_test(name: &str) -> Result<()> {
+    run(tests().args(["--tests", "--", "--ignored", "--nocapture", name]))
+}
+
+/// One of the workspace's programs, with CUDA if there is a compiler and a card for it.
 fn program(name: &str) -> Command {
     let mut command = cargo();
     command.args(["run", "--release", "--bin", name]);

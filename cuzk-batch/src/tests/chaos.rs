@@ -80,7 +80,9 @@ impl World {
     fn manner(&mut self, lane: usize, now: Duration, among: &[Manner]) -> Option<Manner> {
         let manner = match &self.cards[lane] {
             Temper::Sound => None,
-            Temper::Flaky => MANNERS[..4].choose(&mut self.rng).copied().filter(|_| self.rng.gen_bool(0.1)),
+            Temper::Flaky => {
+                MANNERS[..4].choose(&mut self.rng).copied().filter(|_| self.rng.gen_bool(0.1))
+            }
             Temper::Broken(Manner::IsLost, time) => (now >= time.start).then_some(Manner::IsLost),
             Temper::Broken(manner, time) => time.contains(&now).then_some(*manner),
         };
@@ -138,7 +140,11 @@ impl Faults for Rc<RefCell<World>> {
     }
 }
 
-fn simulation(roles: &[crate::Role], cards: Vec<Temper>, seed: u64) -> (Simulation, Rc<RefCell<World>>) {
+fn simulation(
+    roles: &[crate::Role],
+    cards: Vec<Temper>,
+    seed: u64,
+) -> (Simulation, Rc<RefCell<World>>) {
     let rng = ChaCha8Rng::seed_from_u64(!seed);
     let world = Rc::new(RefCell::new(World { rng, cards, orders: Vec::new(), card_faults: 0 }));
     let mut sim = Simulation::new(Config::default(), roles);
@@ -220,7 +226,7 @@ fn run(seed: u64) -> Tally {
                 !order.has_good_key() || !has_sound_card && order.miscalculations > 0
             }
             Err(Error::Device { device, .. }) => {
-                !is_sound(device.index) && !(has_sound_card && is_good)
+                !(is_sound(device.index) || has_sound_card && is_good)
             }
             Err(Error::NoDevice) => !has_sound_card,
             Err(_) => false,

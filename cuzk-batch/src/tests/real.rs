@@ -225,7 +225,11 @@ fn dropping_a_ticket_cancels_its_job() {
 }
 
 /// A job whose witness has begun, and goes on when `gate` is next passed.
-fn hold_the_witness_thread(scheduler: &Scheduler, key: &Key, gate: &Arc<Barrier>) -> Ticket<Proved> {
+fn hold_the_witness_thread(
+    scheduler: &Scheduler,
+    key: &Key,
+    gate: &Arc<Barrier>,
+) -> Ticket<Proved> {
     let same_gate = gate.clone();
     let held = Single(move || {
         same_gate.wait();

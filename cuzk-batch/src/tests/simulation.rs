@@ -307,7 +307,10 @@ impl Simulation {
             (Duration::ZERO, Err(no_room()))
         } else {
             let tag = tag_of(&task.witness);
-            (PARTITION, self.faults.proof(lane, tag, self.now).map_or_else(|| Ok(proof_of(tag)), Err))
+            (
+                PARTITION,
+                self.faults.proof(lane, tag, self.now).map_or_else(|| Ok(proof_of(tag)), Err),
+            )
         };
         results.push(result);
         self.work(lane, time, move |this| this.prove(lane, call, tasks, results));

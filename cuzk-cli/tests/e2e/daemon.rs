@@ -1,35 +1,15 @@
 //! `cuzk serve`, over its sockets.
 
-use std::fs;
-use std::process::Command;
-use std::time::Duration;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 use futures::future::join_all;
 use serde_json::{Value, json};
 use tonic::Code;
 
 use crate::grpc::{CANCELLED, FAILED, Grpc, Submit, TIMEOUT};
-use crate::server::{SERVE, eventually};
-use crate::support::{Scratch, id, submission};
-
-/// A job that lasts until it is released, because its key is a pipe with no writer.
-struct Stall<'a>(&'a Scratch);
-
-impl<'a> Stall<'a> {
-    fn new(scratch: &'a Scratch) -> Self {
-        let pipe = scratch.keys().params_path(id("snap-2k"));
-        assert!(Command::new("mkfifo").arg(pipe).status().unwrap().success());
-        Self(scratch)
-    }
-
-    fn job(&self, request_id: &str) -> Submit {
-        Submit::new(request_id, &submission("snap-2k", 1))
-    }
-
-    fn release(&self) {
-        fs::write(self.0.keys().params_path(id("snap-2k")), "").unwrap();
-    }
-}
+use crate::server::{Running, SERVE, Stall, eventually};
+use crate::support::{Scratch, submission};
 
 #[tokio::test]
 async fn the_commands_work_through_a_unix_socket() {
@@ -38,9 +18,9 @@ async fn the_commands_work_through_a_unix_socket() {
         .configure("srs.preload = ['wpost-2k']\npipeline.slot_size = 1\nlogging.format = 'json'");
     let socket = format!("unix://{}", scratch.path("run/cuzk.sock").display());
     let server = scratch.start(&format!("{SERVE} --allow-dev-params --listen {socket}"));
-    assert!(server.log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
-    for words in ["can prove wpost-2k", "cannot prove porep-2k", "slot_size", "chain will reject"] {
-        assert!(server.log.contains(words), "{words} in {}", server.log);
+    assert!(server.log().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
+    for words in ["can prove wpost-2k", "slot_size", "chain will reject"] {
+        assert!(server.log().contains(words), "{words} in {}", server.log());
     }
 
     let proved = scratch.succeeds(&format!("prove request --out proof --daemon {socket}"));
@@ -87,7 +67,7 @@ async fn calls_share_a_result_only_when_their_contents_match() {
 async fn cancelled_timed_out_and_dropped_jobs_leave_nothing_behind() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("scheduler.max_jobs = 2\ndaemon.max_results = 1");
-    let (grpc, stall) = (server.connect().await, Stall::new(&scratch));
+    let (grpc, stall) = (server.connect().await, Stall::new(&scratch, "snap-2k"));
     assert_eq!(grpc.submit(stall.job("first")).await.unwrap(), "first");
     assert_eq!(grpc.wait("first", 20).await.unwrap().status, TIMEOUT);
 
@@ -143,67 +123,11 @@ async fn failures_say_whose_fault_they_are() {
     assert_eq!(grpc.metric("cuzk_proofs_failed_total").await, 3);
 }
 
-/// A key that changes with no trace in its file's time is a miscalculating device, to the daemon.
-#[tokio::test]
-async fn a_rewritten_key_is_blamed_but_the_last_bad_device_ends_the_daemon() {
-    for (leaves_trace, blame) in [(true, "bad key"), (false, "bad device")] {
-        let scratch = Scratch::with_key();
-        let server = scratch.serve("");
-        let (grpc, post) = (server.connect().await, submission("wpost-2k", 1));
-        scratch.check(&post, &grpc.prove(Submit::new("", &post)).await.unwrap());
-        assert!(grpc.ask("EvictSRS", "wpost-2k").await.unwrap());
-
-        let path = scratch.params_path();
-        let (written, mut key) =
-            (path.metadata().unwrap().modified().unwrap(), scratch.read(&path));
-        // Swaps the first two points of H.
-        key[scratch.read(scratch.vk_path()).len() + 4..][..192].rotate_left(96);
-        scratch.write(&path, key);
-        let written = written + Duration::from_secs(leaves_trace.into());
-        fs::File::open(path).unwrap().set_modified(written).unwrap();
-
-        let outcome = grpc.prove(Submit::new("", &post)).await.unwrap();
-        assert!(
-            outcome.error_message.starts_with(blame) && outcome.proof.is_empty(),
-            "{outcome:?}"
-        );
-        if leaves_trace {
-            assert_eq!(grpc.metric("cuzk_gpu_workers").await, 1);
-        } else {
-            assert_eq!(server.exit_code().await, Some(1));
-        }
-    }
-}
-
-#[tokio::test]
-async fn a_flood_of_large_messages_is_read_within_the_budget() {
-    const MIB: usize = 1 << 20;
-    let scratch = Scratch::with_key();
-    let server = scratch.serve("memory.total_budget = '256MiB'\ndaemon.max_message_size = '24MiB'");
-    let grpc = server.connect().await;
-    let junk =
-        |bytes| Submit { proof_kind: 3, vanilla_proofs: vec![vec![7; bytes]], ..Submit::default() };
-    let outcomes = join_all((0..40).map(|_| grpc.prove(junk(10 * MIB)))).await;
-    assert!(outcomes.into_iter().all(|outcome| outcome.unwrap().status == FAILED));
-    let status = fs::read_to_string(format!("/proc/{}/status", server.process.0.id())).unwrap();
-    let peak_kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    assert!(peak_kib.parse::<usize>().unwrap() << 10 < 256 * MIB, "{peak_kib} KiB");
-
-    for (bytes, remedy) in [(23 * MIB, "memory.total_budget"), (25 * MIB, "max_message_size")] {
-        let refusal = grpc.prove(junk(bytes)).await.unwrap_err();
-        assert!(
-            refusal.code() == Code::ResourceExhausted && refusal.message().contains(remedy),
-            "{refusal}"
-        );
-    }
-    grpc.until_metric("cuzk_memory_used_bytes", 0).await;
-}
-
 #[tokio::test]
 async fn sigterm_finishes_the_work_in_hand_and_takes_no_more() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("daemon.drain_timeout = '10m'");
-    let (grpc, stall) = (server.connect().await, Stall::new(&scratch));
+    let (grpc, stall) = (server.connect().await, Stall::new(&scratch, "snap-2k"));
     let post = submission("wpost-2k", 1);
     assert!(grpc.is_serving().await.unwrap());
     grpc.submit(stall.job("stalled")).await.unwrap();
@@ -224,7 +148,7 @@ async fn sigterm_finishes_the_work_in_hand_and_takes_no_more() {
 async fn jobs_that_outlast_the_drain_are_cancelled() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("daemon.drain_timeout = 0");
-    let (grpc, stall) = (server.connect().await, Stall::new(&scratch));
+    let (grpc, stall) = (server.connect().await, Stall::new(&scratch, "snap-2k"));
     let (outcome, ()) = tokio::join!(grpc.prove(stall.job("stalled")), async {
         grpc.until_metric("cuzk_job_records", 1).await;
         server.terminate();
@@ -262,8 +186,6 @@ fn a_daemon_that_cannot_do_as_it_is_told_does_not_start() {
     scratch.fails(&serve, &["cuzk.toml", "No such file"]);
     for (settings, words) in [
         ("memory.total_budget = 'plenty'", ["line 4", "not a size"]),
-        ("srs.preload = ['wpost-2k']", ["official", "--allow-dev-params"]),
-        ("srs.preload = ['porep-2k']", ["no key file", ".params"]),
         ("synthesis.cores = [1000]", ["CPU 1000", "cores"]),
         ("logging.level = 'loud'", ["loud", "log level"]),
     ] {
@@ -272,4 +194,47 @@ fn a_daemon_that_cannot_do_as_it_is_told_does_not_start() {
     }
     scratch.configure("gpus.cpu_fallback = true");
     scratch.fails("serve --config cuzk.toml", &["no usable GPU", "--backend cpu"]);
+}
+
+#[tokio::test]
+async fn sighup_loses_no_job() {
+    let scratch = Scratch::with_key();
+    let server = scratch.serve("");
+    let (grpc, work) = (server.connect().await, [1, 3, 5].map(|at| submission("wpost-2k", at)));
+    let jobs = join_all(work.iter().map(|fields| grpc.submit(Submit::new("", fields)))).await;
+    server.signal("HUP");
+    for (fields, job) in work.iter().zip(jobs) {
+        scratch.check(fields, &grpc.wait(&job.unwrap(), 0).await.unwrap());
+    }
+}
+
+#[test]
+fn callers_give_up_on_a_frozen_daemon() {
+    let scratch = Scratch::with_key();
+    let server = scratch.serve("");
+    server.signal("STOP");
+    let address = &server.address;
+    std::thread::scope(|scope| {
+        scope.spawn(|| crate::processor::gives_up_on(address));
+        scratch.fails(&format!("prove request --out proof --daemon {address}"), &["cannot reach"]);
+    });
+}
+
+#[test]
+fn addresses_and_log_levels_are_taken_as_people_type_them() {
+    let scratch = Scratch::with_key();
+    scratch.configure("");
+    let serve = format!("serve {SERVE} --allow-dev-params --listen localhost:0");
+    let server = scratch.start(&serve);
+    let port = server.address.rsplit_once(':').unwrap().1;
+    for address in [format!("tcp://{}", server.address), format!("localhost:{port}")] {
+        assert!(scratch.succeeds(&format!("status --daemon {address}")).out.contains("0 proved"));
+    }
+    scratch.fails("status --daemon ftp://localhost:1", &["neither HOST:PORT"]);
+
+    let mut quiet = scratch.command(&format!("serve {SERVE}"));
+    let mut quiet =
+        Running(quiet.env("RUST_LOG", "warning").stderr(Stdio::piped()).spawn().unwrap());
+    let first = BufReader::new(quiet.0.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert!(first.contains("WARN") && first.contains("no usable key"), "{first}");
 }

@@ -20,6 +20,8 @@ pub struct Submit {
     pub registered_proof: u64,
     #[prost(bytes, repeated, tag = "11")]
     pub vanilla_proofs: Vec<Vec<u8>>,
+    #[prost(uint64, tag = "20")]
+    pub sector_number: u64,
     #[prost(uint64, tag = "21")]
     pub miner_id: u64,
     #[prost(bytes, tag = "22")]
@@ -33,14 +35,19 @@ pub struct Submit {
 }
 
 impl Submit {
-    /// For SnapDeals or WindowPoSt.
+    /// For any kind but PoRep.
     pub fn new(request_id: &str, fields: &Submission) -> Self {
         let fields = fields.clone();
         Self {
             request_id: request_id.to_owned(),
-            proof_kind: if fields.kind == Kind::Snap { 2 } else { 3 },
+            proof_kind: match fields.kind {
+                Kind::Snap => 2,
+                Kind::WindowPost => 3,
+                _ => 4,
+            },
             registered_proof: fields.registered_proof,
             vanilla_proofs: fields.vanilla_proofs,
+            sector_number: fields.sector_number,
             miner_id: fields.miner_id,
             randomness: fields.randomness,
             comm_r_old: fields.comm_r_old,
@@ -141,6 +148,6 @@ impl Grpc {
     }
 }
 
-fn engine(method: &str) -> String {
+pub fn engine(method: &str) -> String {
     format!("/cuzk.v1.ProvingEngine/{method}")
 }

@@ -1,13 +1,24 @@
-//! The `cuzk` binary, used as its users use it. All but the slow tests share one real key,
-//! that of 2 KiB WindowPoSt, which takes a second to make.
+//! The `cuzk` binary, used as its users use it. Most tests share one real key, that of 2 KiB
+//! WindowPoSt, which takes a second to make.
 
 mod bad_input;
+mod browser;
+mod cards;
 mod commands;
 mod daemon;
 mod deployment;
+#[path = "../../../tests/tests/fakes/mod.rs"]
+mod fakes;
 mod fetch;
 mod grpc;
+mod health;
+mod keys;
 mod operations;
+mod page;
+mod prepared;
 mod processor;
 mod server;
+mod soak;
 mod support;
+mod traffic;
+mod upload;

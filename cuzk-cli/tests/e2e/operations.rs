@@ -97,16 +97,26 @@ fn doctor_goes_on_past_a_fault_and_gives_its_remedy() {
             "{report}"
         );
     };
+    let doctor = format!("doctor {SERVE} --allow-dev-params");
     scratch.configure("colour = 1");
-    let report = scratch.run(&format!("doctor {SERVE} --allow-dev-params"), 1).out;
+    // A host may be meant for one kind alone.
+    let report = scratch.succeeds(&doctor).out;
     has(&report, "warning", "\"colour\" is unknown");
-    has(&report, "FAULT    winning-2k", "download or generate");
     has(&report, "ok", "passes its self-test");
     has(&report, "ok       wpost-2k on device 0", "resident");
     assert!(!report.contains("32g"));
 
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    scratch.configure("srs.preload = ['winning-2k']");
+    scratch.write(scratch.params_path(), scratch.subtly_wrong_key());
+    let report = scratch.run(&format!("{doctor} --listen {address}"), 1).out;
+    has(&report, "FAULT", &address);
+    has(&report, "FAULT    winning-2k", "download or generate");
+    has(&report, "FAULT    wpost-2k on device 0", "does not verify");
+
     scratch.configure("memory.total_budget = '1MiB'");
-    let report = scratch.run(&format!("doctor {SERVE} --allow-dev-params"), 1).out;
+    let report = scratch.run(&doctor, 1).out;
     has(&report, "FAULT    wpost-2k on device 0", "raise the budget");
     let report = scratch.run("doctor --config cuzk.toml", 1).out;
     has(&report, "FAULT", "no usable GPU");

@@ -82,3 +82,19 @@ pub fn proves_both_stages(scratch: &Scratch, daemon: &str) {
         scratch.succeeds(&format!("verify request proof --miner {MINER} --reference"));
     }
 }
+
+#[test]
+fn a_huge_field_is_not_echoed_whole() {
+    let mut task = commit_task(&submission("porep-2k", 4));
+    task["sector_id"] = "x".repeat(100 << 20).into();
+    let line = json!({ "id": 1, "task": task }).to_string();
+    let answer = &converse(&Scratch::new(), "c2 --backend cpu", &[line])[&1];
+    assert!((1..2000).contains(&answer["err_msg"].as_str().unwrap().len()));
+}
+
+/// Called by the test that freezes a daemon.
+pub fn gives_up_on(daemon: &str) {
+    let line = json!({ "id": 1, "task": commit_task(&submission("porep-2k", 4)) }).to_string();
+    let answer = &converse(&Scratch::new(), &format!("c2 --daemon {daemon}"), &[line])[&1];
+    assert!(answer["err_msg"].as_str().unwrap().contains("cannot reach"), "{answer}");
+}

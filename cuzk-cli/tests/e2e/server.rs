@@ -1,14 +1,16 @@
 //! A daemon in a child process.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use cuzk::filecoin::{Request, Submission};
 
-use crate::grpc::{COMPLETED, Grpc, Outcome};
-use crate::support::Scratch;
+use crate::grpc::{COMPLETED, Grpc, Outcome, Submit};
+use crate::support::{Scratch, id, submission};
 
 pub const SERVE: &str = "--config cuzk.toml --backend cpu --params keys";
 
@@ -35,8 +37,8 @@ pub struct Server {
     pub process: Running,
     pub address: String,
     pub status_address: String,
-    /// What it said until it was ready.
-    pub log: String,
+    /// What it has said. Nothing reads its log while this is locked.
+    pub said: Arc<Mutex<String>>,
 }
 
 impl Scratch {
@@ -52,19 +54,7 @@ impl Scratch {
     }
 
     pub fn start(&self, line: &str) -> Server {
-        let mut process = Running(self.command(line).stderr(Stdio::piped()).spawn().unwrap());
-        let (mut lines, mut log) =
-            (BufReader::new(process.0.stderr.take().unwrap()), String::new());
-        while !log.contains("ready on ") {
-            assert!(lines.read_line(&mut log).unwrap() > 0, "the daemon ended:\n{log}");
-        }
-        std::thread::spawn(move || std::io::copy(&mut lines, &mut std::io::sink()));
-        let after = |words, ends: &[char]| {
-            log.split_once(words).unwrap().1.split(ends).next().unwrap().to_owned()
-        };
-        let (address, status_address) =
-            (after("ready on ", &['\n', '"']), after("http://", &['/']));
-        Server { process, address, status_address, log }
+        Server::start(&mut self.command(line))
     }
 
     #[track_caller]
@@ -74,9 +64,79 @@ impl Scratch {
         let (key, _) = self.keys().verifying_key(request.circuit()).unwrap();
         assert!(request.verify(&outcome.proof, &key, None).unwrap());
     }
+
+    /// Sends a job, and verifies its proof.
+    pub async fn proves(&self, grpc: &Grpc, circuit: &str) {
+        let fields = submission(circuit, 1);
+        self.check(&fields, &grpc.prove(Submit::new("", &fields)).await.unwrap());
+    }
+}
+
+/// A job that lasts until it is released, because its key is a pipe with no writer.
+pub struct Stall<'a>(&'a Scratch, &'a str);
+
+impl<'a> Stall<'a> {
+    pub fn new(scratch: &'a Scratch, circuit: &'a str) -> Self {
+        let pipe = scratch.keys().params_path(id(circuit));
+        assert!(Command::new("mkfifo").arg(pipe).status().unwrap().success());
+        Self(scratch, circuit)
+    }
+
+    pub fn job(&self, request_id: &str) -> Submit {
+        Submit::new(request_id, &submission(self.1, 1))
+    }
+
+    pub fn release(&self) {
+        fs::write(self.0.keys().params_path(id(self.1)), "").unwrap();
+    }
 }
 
 impl Server {
+    pub fn start(command: &mut Command) -> Self {
+        let mut process = Running(command.stderr(Stdio::piped()).spawn().unwrap());
+        let (mut lines, mut log) =
+            (BufReader::new(process.0.stderr.take().unwrap()), String::new());
+        while !log.contains("ready on ") {
+            assert!(lines.read_line(&mut log).unwrap() > 0, "the daemon ended:\n{log}");
+        }
+        let after = |words, ends: &[char]| {
+            log.split_once(words).unwrap().1.split(ends).next().unwrap().to_owned()
+        };
+        let (address, status_address) =
+            (after("ready on ", &['\n', '"']), after("http://", &['/']));
+        let said = Arc::new(Mutex::new(log));
+        let same = said.clone();
+        let keep = move |line: String| same.lock().unwrap().push_str(&(line + "\n"));
+        std::thread::spawn(move || lines.lines().map_while(Result::ok).for_each(keep));
+        Self { process, address, status_address, said }
+    }
+
+    pub fn log(&self) -> String {
+        self.said.lock().unwrap().clone()
+    }
+
+    pub async fn until_logged(&self, words: &str) {
+        eventually(words, async || self.log().contains(words)).await;
+    }
+
+    /// The state, and then the code of each reason.
+    pub fn health(&self) -> Vec<String> {
+        let health = &self.status()["health"];
+        let codes = health["reasons"].as_array().unwrap().iter().map(|reason| &reason["code"]);
+        [&health["state"]].into_iter().chain(codes).map(|it| it.as_str().unwrap().into()).collect()
+    }
+
+    pub async fn until_health(&self, expected: &[&str]) {
+        eventually(&expected.join(" "), async || self.health() == expected).await;
+    }
+
+    /// A figure in bytes from the process's status, such as `VmHWM`.
+    pub fn memory(&self, name: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
+        let kib = status.split_once(name).unwrap().1.split_whitespace().nth(1).unwrap();
+        kib.parse::<usize>().unwrap() << 10
+    }
+
     pub async fn connect(&self) -> Grpc {
         Grpc::connect(&self.address).await.unwrap()
     }
@@ -101,7 +161,11 @@ impl Server {
     }
 
     pub fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.process.0.id());
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.0.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 }

@@ -1,12 +1,15 @@
 //! Running the binary in a scratch folder.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::Mutex;
 
 use cuzk::filecoin::{CircuitId, KeyFolder, Submission, fixture};
 use tempfile::TempDir;
+
+use crate::fakes::Fake;
 
 pub const MINER: u64 = 1000;
 
@@ -19,14 +22,14 @@ pub fn submission(circuit: &str, sector: u64) -> Submission {
     Submission::from_file(&file, Some(MINER), None).unwrap()
 }
 
-/// The `.params` and `.vk` files of `wpost-2k`.
-static KEY: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
-    let scratch = Scratch::new();
-    scratch.succeeds("params generate wpost-2k --dir keys --seed 1 --backend cpu");
-    [scratch.params_path(), scratch.vk_path()].map(|path| fs::read(path).unwrap())
-});
+/// The `.params` and `.vk` files of each circuit that a test has asked for.
+static KEYS: Mutex<BTreeMap<CircuitId, [Vec<u8>; 2]>> = Mutex::new(BTreeMap::new());
 
-pub struct Scratch(TempDir);
+pub struct Scratch {
+    folder: TempDir,
+    /// Stands before the OpenCL driver. Without it, the binary sees no OpenCL device.
+    pub opencl: Option<Fake>,
+}
 
 pub struct Printed {
     pub out: String,
@@ -35,21 +38,46 @@ pub struct Printed {
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { folder: tempfile::tempdir().unwrap(), opencl: None }
     }
 
     /// With the key in `keys`, and a request for it in `request`.
     pub fn with_key() -> Self {
         let scratch = Self::new();
-        fs::create_dir(scratch.path("keys")).unwrap();
-        fs::write(scratch.params_path(), &KEY[0]).unwrap();
-        fs::write(scratch.vk_path(), &KEY[1]).unwrap();
+        scratch.add_key("wpost-2k");
         scratch.write("request", submission("wpost-2k", 1).to_file());
         scratch
     }
 
+    /// The same, with two PoCL devices that claim to be cards.
+    pub fn with_cards() -> Self {
+        let fake = Fake::opencl();
+        fake.set("cards", 0b11);
+        Self { opencl: Some(fake), ..Self::with_key() }
+    }
+
+    pub fn add_key(&self, circuit: &str) {
+        let files = |keys: KeyFolder| [keys.params_path(id(circuit)), keys.vk_path(id(circuit))];
+        let generate = || {
+            let scratch = Self::new();
+            scratch.succeeds(&format!("params generate {circuit} --dir keys --seed 1"));
+            files(scratch.keys()).map(|path| fs::read(path).unwrap())
+        };
+        let mut keys = KEYS.lock().unwrap();
+        let contents = keys.entry(id(circuit)).or_insert_with(generate);
+        fs::create_dir_all(self.path("keys")).unwrap();
+        files(self.keys()).iter().zip(contents).for_each(|(path, bytes)| self.write(path, bytes));
+    }
+
+    /// The key, with the first two points of H swapped. Each is still on the curve.
+    pub fn subtly_wrong_key(&self) -> Vec<u8> {
+        let mut key = self.read(self.params_path());
+        key[self.read(self.vk_path()).len() + 4..][..192].rotate_left(96);
+        key
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn keys(&self) -> KeyFolder {
@@ -76,12 +104,20 @@ impl Scratch {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk"));
         command.args(line.split_whitespace()).current_dir(self.path(""));
-        command.env("CUDA_VISIBLE_DEVICES", "").env("OCL_ICD_VENDORS", self.path("none.icd"));
+        command.env("CUDA_VISIBLE_DEVICES", "");
         command.env("FIL_PROOFS_PARAMETER_CACHE", self.path("keys"));
-        command.env("XDG_CACHE_HOME", self.path("cache"));
+        match &self.opencl {
+            // The user's cache is kept, since the kernels take minutes to compile.
+            Some(fake) => command
+                .env("OPENCL_DYLIB_PATH", &fake.library)
+                .env("POCL_DEVICES", "pthread pthread"),
+            None => command
+                .env("OCL_ICD_VENDORS", self.path("none.icd"))
+                .env("XDG_CACHE_HOME", self.path("cache")),
+        };
         // So that no test can reach the real gateway.
         command.env("IPFS_GATEWAY", "none").env("NO_PROXY", "*");
-        command.env_remove("RUST_LOG").env_remove("CUZK_GPU_THREADS");
+        command.env_remove("RUST_LOG").env_remove("CUZK_GPU_THREADS").env_remove("NOTIFY_SOCKET");
         command
     }
 

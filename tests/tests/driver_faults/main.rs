@@ -125,7 +125,8 @@ impl Rig {
     fn new(cards: usize) -> Self {
         let (shape, cpu) = (Arc::new(Shape::record(circuit(0)).unwrap()), Cpu::default());
         let (cpu, trapdoor) = (Groth16::new(cpu).unwrap(), Trapdoor::from_seed(1));
-        let making = cpu.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
+        let making =
+            cpu.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
         let parameters = block_on(making).unwrap();
         let stock = bellperson::groth16::Parameters::<Bls12>::read(parameters.as_bytes(), false);
         let (stock, blinding) = (stock.unwrap(), Blinding { r: 3.into(), s: 5.into() });

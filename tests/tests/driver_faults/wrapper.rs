@@ -164,7 +164,9 @@ impl<D: Driver> Driver for Faulty<D> {
             Arg::Scalar(limbs) => Arg::Scalar(*limbs),
         });
         // SAFETY: the caller's promise, with the same arguments.
-        unsafe { self.driver.launch(queue, kernel, groups, group_size, &plain.collect::<Vec<_>>()) }?;
+        unsafe {
+            self.driver.launch(queue, kernel, groups, group_size, &plain.collect::<Vec<_>>())
+        }?;
         let computes = ["_pass", "accumulate", "gather", "multiply_rows"];
         if is_corrupt && computes.iter().any(|name| kernel.name.ends_with(name)) {
             self.spoil(queue, &args[0])?;

@@ -1,8 +1,8 @@
 // Stands before the real OpenCL library, whose devices do the work, and misreports them.
 //
 // A function below fails with the code in the setting of its name. The other settings are
-// `cards` and `integrated`, masks of the devices that claim to be such GPUs, and `free_kib`,
-// which is told as AMD's driver tells it.
+// `cards` and `integrated`, masks of the devices that claim to be such GPUs, `hanging`, a mask
+// of those that do not answer, and `free_kib`, which is told as AMD's driver tells it.
 
 #include <dlfcn.h>
 #include <stdint.h>
@@ -14,7 +14,12 @@
 #define DEVICE_EXTENSIONS 0x1030
 #define DEVICE_HOST_UNIFIED_MEMORY 0x1035
 #define DEVICE_GLOBAL_FREE_MEMORY_AMD 0x4039
+#define QUEUE_DEVICE 0x1091
+#define EVENT_QUEUE 0x11D0
 #define TYPE_GPU 4
+
+int clGetEventInfo(void *event, unsigned name, size_t room, void *out, size_t *out_len);
+int clGetCommandQueueInfo(void *queue, unsigned name, size_t room, void *out, size_t *out_len);
 
 #define REAL(name) ((__typeof__(&name))dlsym(dlopen("libOpenCL.so.1", RTLD_LAZY), #name))
 #define MAY_FAIL                      \
@@ -93,8 +98,12 @@ int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned dimensions, void 
 }
 
 // The commands do end, so that none is left to use memory that the caller frees.
-int clWaitForEvents(unsigned count, void *events) {
+int clWaitForEvents(unsigned count, void **events) {
     int status = REAL(clWaitForEvents)(count, events);
+    void *queue = NULL, *device = NULL;
+    clGetEventInfo(events[0], EVENT_QUEUE, sizeof queue, &queue, NULL);
+    clGetCommandQueueInfo(queue, QUEUE_DEVICE, sizeof device, &device, NULL);
+    while (setting("hanging") & bit_of(device)) usleep(10000);
     MAY_FAIL;
     return status;
 }
