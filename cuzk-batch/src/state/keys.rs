@@ -131,24 +131,36 @@ impl State {
 
     /// The role of the provers that serve `key`, if any is left.
     pub(super) fn role_for(&self, key: &Key) -> Option<Role> {
-        let roles = [Role::Urgent, Role::Regular, Role::Fallback];
-        let is_staffed =
-            |role: &Role| self.lanes.iter().any(|lane| lane.role == *role && lane.is_in_service());
-        roles.into_iter().skip(usize::from(!key.is_reserved)).find(is_staffed)
+        let urgent = Some(Role::Urgent).filter(|&role| key.is_reserved && self.is_staffed(role));
+        urgent.or_else(|| self.ordinary_role())
+    }
+
+    fn ordinary_role(&self) -> Option<Role> {
+        [Role::Regular, Role::Fallback].into_iter().find(|&role| self.is_staffed(role))
+    }
+
+    fn is_staffed(&self, role: Role) -> bool {
+        self.lanes.iter().any(|lane| lane.role == role && lane.is_in_service())
     }
 
     pub fn has_devices(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.role != Role::Urgent && lane.is_in_service())
+        self.ordinary_role().is_some()
     }
 
+    /// The provers that serve `key` now. The others help an urgent one that has no room.
     pub(super) fn lanes_for(&self, key: &Key) -> impl Iterator<Item = usize> {
+        let of_role = move |role: Option<Role>| {
+            (0..self.lanes.len()).filter(move |&lane| {
+                let lane = &self.lanes[lane];
+                Some(lane.role) == role
+                    && lane.is_in_service()
+                    && !matches!(lane.slots.get(&key.name), Some(Slot::Refused(_)))
+            })
+        };
         let role = self.role_for(key);
-        (0..self.lanes.len()).filter(move |&lane| {
-            let lane = &self.lanes[lane];
-            Some(lane.role) == role
-                && lane.is_in_service()
-                && !matches!(lane.slots.get(&key.name), Some(Slot::Refused(_)))
-        })
+        let needs_help = role == Some(Role::Urgent)
+            && of_role(role).all(|lane| self.is_crowded_out(lane, &key.name));
+        of_role(role).chain(of_role(self.ordinary_role().filter(|_| needs_help)))
     }
 
     pub(super) fn usable(&self, lane: usize, name: &str) -> Option<&Arc<dyn LoadedKey>> {

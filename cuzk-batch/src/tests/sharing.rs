@@ -121,3 +121,15 @@ fn a_lost_card_is_set_aside_at_once() {
     sim.finish();
     assert_eq!(sim.proved(job).devices[0].index, 1);
 }
+
+#[test]
+fn a_reserved_key_goes_to_another_prover_while_the_urgent_one_has_no_room() {
+    let mut sim = Simulation::new(Config::default(), &[Regular, Urgent]);
+    sim.fail_proofs(|lane, (job, _)| (lane == 1 && job == 0).then(no_room));
+    let devices = [(); 2].map(|()| {
+        let job = sim.submit(&key("winning").reserved(), 1, Critical).unwrap();
+        sim.run_for(4 * LOAD);
+        sim.proved(job).devices[0].index
+    });
+    assert_eq!(devices, [0, 1]);
+}

@@ -18,9 +18,9 @@ impl Scratch {
     }
 
     /// Serves once the key is loaded. PoCL compiles each kernel at its first launch, which could
-    /// pass for a hang, so a proof is made beforehand.
+    /// pass for a hang, so `doctor` launches them all beforehand.
     pub fn serve_on_cards(&self, settings: &str) -> Server {
-        self.configure("");
+        self.configure("gpus.devices = [0]");
         self.succeeds(
             "doctor --config cuzk.toml --params keys --allow-dev-params --backend opencl",
         );
@@ -88,6 +88,7 @@ async fn on_opencl_a_lost_card_is_answered_for_and_ends_the_daemon() {
 #[ignore = "needs PoCL"]
 async fn on_opencl_a_quiet_card_is_given_back_and_a_job_waits_while_it_is_full() {
     let scratch = Scratch::with_cards();
+    scratch.driver().set("free_kib", 1 << 20);
     let server = scratch.serve_on_cards("gpus.devices = [0]\ngpus.release_after = 1");
     let (grpc, post) = (server.connect().await, submission("wpost-2k", 1));
     let is_released = async || key_of(&server)["streamed_bytes"] == key_of(&server)["bytes"];

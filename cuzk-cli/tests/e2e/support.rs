@@ -49,11 +49,9 @@ impl Scratch {
         scratch
     }
 
-    /// The same, with two PoCL devices that claim to be cards.
+    /// The same, with two PoCL devices for cards.
     pub fn with_cards() -> Self {
-        let fake = Fake::opencl();
-        fake.set("cards", 0b11);
-        Self { opencl: Some(fake), ..Self::with_key() }
+        Self { opencl: Some(Fake::opencl()), ..Self::with_key() }
     }
 
     pub fn add_key(&self, circuit: &str) {

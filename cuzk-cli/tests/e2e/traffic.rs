@@ -68,8 +68,8 @@ async fn unfinished_messages_stay_within_the_budget_and_are_counted() {
         let sender = Sender::connect(&server.address).await;
         unfinished.push(join_all((0..1000).map(|_| sender.send(&start))).await);
     }
-    let refused = "cuzk_calls_refused_total{cause=\"no_room\"}";
-    eventually("refusals", async || grpc.metric(refused).await > 2000).await;
+    let refused = || server.status()["counters"]["refused_calls"].as_u64().unwrap();
+    eventually("refusals", async || refused() > 2700).await;
     scratch.proves(&grpc, "wpost-2k").await;
     assert!(grpc.metric("cuzk_memory_used_bytes").await > 60 * MIB as u64);
     assert!(server.memory("VmHWM") < 256 * MIB, "{} bytes", server.memory("VmHWM"));

@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn a_day_has_axes_in_the_readers_time_and_a_gap_for_a_stall() {
         let svg = drawn("width=340&zone=-120");
-        let expected = ["partitions a minute", "06:00", "00:00", "18:00", "12:00", "0", "5", "10"];
+        let expected = ["partitions a minute", "0", "5", "10", "06:00", "00:00", "18:00", "12:00"];
         assert_eq!(labels(&svg), expected);
         assert_eq!((svg.matches("<polygon").count(), svg.matches("#D6453D").count()), (2, 1));
         assert_eq!(drawn("seconds=3600").matches("<polygon").count(), 1);

@@ -115,7 +115,7 @@ fn bad_porep_fields() {
         ("/ticket", flip, "replica id"),
         ("/seed", flip, "other randomness"),
         ("/seed", pop, "invalid length 31"),
-        ("/P", pop, "has 0 partitions where the circuit needs 1"),
+        ("/P", pop, "a list is empty"),
         ("/P/0", pop, "vanilla_proofs[0] has 1 challenges"),
         ("/C/comm_d_proofs/S", pop, "[0][1]: comm_d_proofs has 5 levels"),
         ("/C/comm_d_proofs/S/2/hashes/0", flip, "[0][1]: comm_d_proofs does not hash"),

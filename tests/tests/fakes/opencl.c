@@ -32,7 +32,7 @@ int clGetCommandQueueInfo(void *queue, unsigned name, size_t room, void *out, si
         if ((*status = setting(__func__))) return NULL; \
     } while (0)
 
-// Each device's bit in the masks, in the order in which they were first asked about.
+// Each device's bit in the masks, in the order in which they were first listed.
 static long bit_of(void *device) {
     static void *seen[16];
     int index = 0;
@@ -46,6 +46,12 @@ static int answer(const void *value, size_t len, size_t room, void *out, size_t 
     if (out) memcpy(out, value, len);
     if (out_len) *out_len = len;
     return 0;
+}
+
+int clGetDeviceIDs(void *platform, uint64_t type, unsigned room, void **devices, unsigned *count) {
+    int status = REAL(clGetDeviceIDs)(platform, type, room, devices, count);
+    for (unsigned index = 0; !status && devices && index < room; index++) bit_of(devices[index]);
+    return status;
 }
 
 int clGetDeviceInfo(void *device, unsigned name, size_t room, void *out, size_t *out_len) {
