@@ -11,6 +11,8 @@ use crate::server::{Server, eventually};
 use crate::support::{Scratch, submission};
 
 const OUT_OF_RESOURCES: i64 = -5;
+/// Enough for points to be resident beside the 1 GiB that they leave for other programs.
+const ROOMY_KIB: i64 = 4 << 20;
 
 impl Scratch {
     pub fn driver(&self) -> &Fake {
@@ -88,7 +90,7 @@ async fn on_opencl_a_lost_card_is_answered_for_and_ends_the_daemon() {
 #[ignore = "needs PoCL"]
 async fn on_opencl_a_quiet_card_is_given_back_and_a_job_waits_while_it_is_full() {
     let scratch = Scratch::with_cards();
-    scratch.driver().set("free_kib", 1 << 20);
+    scratch.driver().set("free_kib", ROOMY_KIB);
     let server = scratch.serve_on_cards("gpus.devices = [0]\ngpus.release_after = 1");
     let (grpc, post) = (server.connect().await, submission("wpost-2k", 1));
     let is_released = async || key_of(&server)["streamed_bytes"] == key_of(&server)["bytes"];
@@ -97,7 +99,7 @@ async fn on_opencl_a_quiet_card_is_given_back_and_a_job_waits_while_it_is_full()
     scratch.driver().set("free_kib", 1);
     let job = grpc.submit(Submit::new("", &post)).await.unwrap();
     server.until_health(&["degraded", "card_full"]).await;
-    scratch.driver().set("free_kib", 1 << 20);
+    scratch.driver().set("free_kib", ROOMY_KIB);
     scratch.check(&post, &grpc.wait(&job, 0).await.unwrap());
     assert_eq!(server.health(), ["ok"]);
     assert_eq!(server.log().matches("loading the wpost-2k key").count(), 1);
