@@ -46,6 +46,14 @@ impl DeviceArgs {
         let _span = info_span!("open_device").entered();
         Ok(explained(cuzk::open(self.options())?))
     }
+
+    /// A second prover on the device of `first`, whose kernels overtake those of `first`.
+    pub fn open_urgent(&self, first: &dyn Prover) -> Result<Arc<dyn Prover>> {
+        let (device, mut options) = (first.device(), self.options());
+        (options.backend, options.device) = (device.backend.parse()?, Some(device.index));
+        (options.urgent, options.memory_limit) = (true, None);
+        Ok(cuzk::open(options)?.value)
+    }
 }
 
 /// Tells the user why faster backends were passed over.

@@ -89,10 +89,15 @@ impl Output {
 
 /// Holds only what can be made again: the demo's key, digests and compiled kernels.
 pub fn cache_folder() -> Result<PathBuf> {
-    let named =
-        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = named.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    Ok(cache.context("there is no home folder to keep files in; set XDG_CACHE_HOME")?.join("cuzk"))
+    user_folder("XDG_CACHE_HOME", ".cache")
+}
+
+/// cuzk's folder under the one that `variable` names, or else under `in_home`.
+pub fn user_folder(variable: &str, in_home: &str) -> Result<PathBuf> {
+    let named = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let folder = named.or_else(|| Some(std::env::home_dir()?.join(in_home)));
+    let homeless = || format!("there is no home folder to keep files in; set {variable}");
+    Ok(folder.with_context(homeless)?.join("cuzk"))
 }
 
 pub fn kernel_cache() -> Option<PathBuf> {

@@ -1,9 +1,11 @@
-//! The daemon's log, which goes to standard error and never waits for its reader.
+//! The log of a long-lived command, which goes to standard error and never waits for its reader.
 
 use std::io::{self, IsTerminal};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cuzk_daemon::{Config, LogFormat};
+use cuzk_daemon::LogFormat;
 use tracing::level_filters::LevelFilter;
 use tracing::{error, warn};
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
@@ -12,10 +14,25 @@ use tracing_subscriber::EnvFilter;
 /// The lines that are kept for a slow reader. Further ones are dropped and counted.
 const BUFFERED_LINES: usize = 4096;
 
+/// The time that a process which has stopped gives its log.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+/// Writes the last lines. That waits for the log's reader, as does printing the error in
+/// `outcome`, so the process is ended if they take too long.
+pub fn finish(last_lines: WorkerGuard, outcome: Result<()>) -> Result<()> {
+    let code = outcome.is_err().into();
+    thread::Builder::new().spawn(move || {
+        thread::sleep(LAST_WORDS);
+        std::process::exit(code)
+    })?;
+    drop(last_lines);
+    outcome
+}
+
 /// Gives the count of dropped lines, and a guard whose drop writes the last of the others.
-pub fn start(config: &Config) -> Result<(ErrorCounter, WorkerGuard)> {
+pub fn start(level: &str, format: LogFormat) -> Result<(ErrorCounter, WorkerGuard)> {
     let from_env = std::env::var("RUST_LOG").ok().filter(|level| !level.trim().is_empty());
-    let level = from_env.as_deref().unwrap_or(config.log_level()).trim();
+    let level = from_env.as_deref().unwrap_or(level).trim();
     let wrong = || format!("{level:?} is not a log level; use info, debug or the like");
     let as_level = level.to_lowercase().replace("warning", "warn").parse::<LevelFilter>();
     // A filter takes any other word for a module's name, and would then log nothing of ours.
@@ -36,7 +53,7 @@ pub fn start(config: &Config) -> Result<(ErrorCounter, WorkerGuard)> {
     let dropped = writer.error_counter();
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     let log = log.log_internal_errors(false).with_writer(writer);
-    match config.log_format() {
+    match format {
         LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).init(),
         LogFormat::Json => log.json().init(),
     }

@@ -1,18 +1,21 @@
 //! The `cuzk` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod args;
 mod bench;
 mod demo;
 mod files;
 mod log;
+mod lotus;
 mod machine;
 mod params;
 mod pipeline;
 mod processor;
 mod prove;
+mod request;
 mod serve;
+mod service;
 mod terminal;
 mod timeline;
 mod verify;
@@ -51,6 +54,8 @@ enum Command {
     Serve(serve::Serve),
     /// Show a daemon's health, devices, keys and queues
     Status(serve::Status),
+    /// Prove for lotus-miner, as a remote worker
+    LotusWorker(lotus::LotusWorker),
     /// Prove for Damocles, as an external processor
     Processor(processor::Processor),
     /// Show the memory and GPUs that this process may use
@@ -81,6 +86,7 @@ fn main() -> ExitCode {
         Command::Bench(command) => command.run(),
         Command::Serve(command) => command.run(),
         Command::Status(command) => command.run(),
+        Command::LotusWorker(command) => command.run(),
         Command::Processor(command) => command.run(),
         Command::Memcheck(command) => command.run(),
         Command::Doctor(settings) => machine::doctor(settings),

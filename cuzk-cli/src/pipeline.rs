@@ -1,78 +1,51 @@
-//! One key on one device, ready to turn requests into verified proofs.
+//! Starting a prover for one key on one device.
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
-use cuzk::batch::{Config, Job, Key, Scheduler, status};
-use cuzk::filecoin::{CircuitId, KeyFolder, Provenance, Request, Srs};
-use cuzk::{Progress, Prover, Relation, VerifyingKey};
-use futures::executor::block_on;
+use cuzk::Prover;
+use cuzk::batch::{Config, Scheduler, status};
+use cuzk::filecoin::parts::KeyStore;
+use cuzk::filecoin::{CircuitId, FilecoinProver, KeyFolder, Provenance, Request, Srs};
 
-use crate::terminal::{Activity, note, warn_if_unofficial};
+use crate::terminal::{Activity, note};
 
-pub struct Pipeline {
-    pub prover: Arc<dyn Prover>,
-    scheduler: Scheduler,
-    key: Key,
+/// A prover with the key of `id` loaded.
+pub fn load(
+    device: Arc<dyn Prover>,
+    keys: Arc<KeyStore>,
     id: CircuitId,
+    config: Config,
+) -> Result<FilecoinProver> {
+    let prover = FilecoinProver::with_store(Scheduler::new(config, [device])?, keys);
+    prover.preload(id)?;
+    Ok(prover)
 }
 
-impl Pipeline {
-    /// Opens the device while the shape is recorded.
-    pub fn from_folder(
-        device: impl FnOnce() -> Result<Arc<dyn Prover>>,
-        folder: &KeyFolder,
-        id: CircuitId,
-        config: Config,
-    ) -> Result<Self> {
-        let _activity = Activity::new(format!("Loading the {id} key"));
-        let (prepared, folder) = (folder.prepared_path(id), folder.clone());
-        let parameters = move || {
-            let (parameters, provenance) = folder.open(id)?;
-            warn_if_unofficial(provenance);
-            Ok(parameters)
-        };
-        let key = Key::new(id.to_string(), move || id.shape().map(Arc::new), parameters);
-        let same_key = key.clone();
-        let (prover, ()) = beside(device, move || same_key.prepare())?;
-        let pipeline = Self::load(prover, key, id, config)?;
-        if pipeline.key_status()?.is_prepared {
-            note(format_args!("note: using the prepared key {}", prepared.display()));
-        }
-        Ok(pipeline)
+/// The same from a folder. It opens the device while the shape is recorded.
+pub fn load_from_folder(
+    device: impl FnOnce() -> Result<Arc<dyn Prover>>,
+    folder: &KeyFolder,
+    request: &Request,
+) -> Result<(FilecoinProver, cuzk::Device)> {
+    let (id, keys) = (request.circuit(), Arc::new(KeyStore::new(folder.clone())));
+    let _activity = Activity::new(format!("Loading the {id} key"));
+    request.needs_srs().then(|| keys.srs()).transpose()?;
+    let key = keys.get(id).key;
+    let (device, ()) = beside(device, move || key.prepare())?;
+    let prover = load(device.clone(), keys, id, Config::default())?;
+    if key_status(&prover, id)?.is_prepared {
+        note(format_args!("note: using the prepared key {}", folder.prepared_path(id).display()));
     }
-
-    pub fn load(prover: Arc<dyn Prover>, key: Key, id: CircuitId, config: Config) -> Result<Self> {
-        let key = key.with_witness_bytes(id.witness_bytes());
-        let scheduler = Scheduler::new(config, [prover.clone()])?;
-        block_on(scheduler.preload(&key)?)?;
-        Ok(Self { prover, scheduler, key, id })
-    }
-
-    /// Where the key's points are now.
-    pub fn key_status(&self) -> Result<status::Key> {
-        key_status(&self.scheduler, self.id)
-    }
-
-    /// The verified bytes that the chain takes, and the key that checks them.
-    pub fn prove(
-        &self,
-        request: &Arc<Request>,
-        srs: Option<&Srs>,
-        progress: Progress,
-    ) -> Result<(Vec<u8>, Arc<VerifyingKey>)> {
-        let mut job = Job::new(&self.key, request.clone());
-        job.progress = progress;
-        let proved = block_on(self.scheduler.submit(job)?)?;
-        let proof = request.join(&proved.proofs, &proved.verifying_key, srs)?;
-        Ok((proof, proved.verifying_key))
-    }
+    Ok((prover, device.device()))
 }
 
-pub fn key_status(scheduler: &Scheduler, id: CircuitId) -> Result<status::Key> {
-    let found = scheduler.status().keys.into_iter().find(|key| key.name == id.to_string());
+/// Where a key's points are now.
+pub fn key_status(prover: &FilecoinProver, id: CircuitId) -> Result<status::Key> {
+    let mut keys = prover.scheduler().status().keys.into_iter();
+    let found = keys.find(|key| key.name == id.to_string());
     found.with_context(|| format!("the {id} key is no longer loaded"))
 }
 

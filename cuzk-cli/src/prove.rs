@@ -7,20 +7,20 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::Args;
 use cuzk::Prover;
-use cuzk::batch::Config;
 use cuzk::filecoin::{CircuitId, KeyFolder, Request, Submission};
 use cuzk_daemon::{Answer, Client};
 use tracing::Level;
 
 use crate::args::{Identity, ProverArgs};
-use crate::files::{self, Output};
-use crate::pipeline::{Pipeline, srs_for};
+use crate::files::Output;
+use crate::pipeline::load_from_folder;
+use crate::request::PublicValues;
 use crate::terminal::{Activity, say, seconds, warn_if_unofficial};
 use crate::timeline::Timeline;
 
 #[derive(Args)]
 pub struct Prove {
-    /// The request: a commit-phase-1 output, bare or as lotus-bench wraps it, or any kind's request file
+    /// The request: a commit-phase-1 output, a request file, or any file of `lotus-bench simple`
     file: PathBuf,
     /// Where to write the proof, as the raw bytes that the chain takes
     #[arg(long, value_name = "PROOF")]
@@ -29,6 +29,8 @@ pub struct Prove {
     identity: Identity,
     #[command(flatten)]
     prover: ProverArgs,
+    #[command(flatten)]
+    public: PublicValues,
 }
 
 impl Prove {
@@ -36,7 +38,7 @@ impl Prove {
         let (timeline, began) = (Timeline::install(Level::INFO), Instant::now());
         let out = Output::new(&self.out)?;
         ensure!(!out.is(&self.file), "--out names the request itself; name another file");
-        let bytes = files::read_request(&self.file)?;
+        let bytes = self.public.read(&self.file, self.identity)?;
         let request = self.identity.parse(&bytes, &self.file)?;
         let (id, folder) = (request.circuit(), self.prover.keys.folder());
         let keys = [folder.params_path(id), folder.vk_path(id), folder.prepared_path(id)];
@@ -62,11 +64,10 @@ pub fn prove(
     timeline: &Timeline,
     began: Instant,
 ) -> Result<Vec<u8>> {
-    let (id, srs) = (request.circuit(), srs_for(&request, folder)?);
-    let pipeline = Pipeline::from_folder(device, folder, id, Config::default())?;
-    let (ready, device) = (Instant::now(), pipeline.prover.device());
+    let (prover, device) = load_from_folder(device, folder, &request)?;
+    let (id, ready) = (request.circuit(), Instant::now());
     let activity = Activity::new(format!("Proving {id} on {}", device.backend));
-    let (proof, _) = pipeline.prove(&Arc::new(request), srs.as_ref(), activity.progress())?;
+    let (proof, _) = prover.prove_watched(Arc::new(request), activity.progress())?;
     drop(activity);
 
     say(format_args!("Proved and verified {id} on {device}"));

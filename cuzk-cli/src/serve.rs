@@ -1,8 +1,6 @@
 //! `cuzk serve` and `cuzk status`.
 
 use std::path::PathBuf;
-use std::thread;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -12,9 +10,6 @@ use cuzk_daemon::{Address, Client, Config, Overrides};
 use crate::files::kernel_cache;
 use crate::log;
 use crate::terminal::say;
-
-/// The time that a daemon which has stopped gives its log.
-const LAST_WORDS: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Serve {
@@ -57,16 +52,9 @@ impl Serve {
 
     pub fn run(self) -> Result<()> {
         let config = self.config()?;
-        let (dropped, last_lines) = log::start(&config)?;
+        let (dropped, last_lines) = log::start(config.log_level(), config.log_format())?;
         let outcome = cuzk_daemon::serve(config, move || dropped.dropped_lines() as u64);
-        let code = outcome.is_err().into();
-        // Writing the last lines, or the error, waits for the log's reader.
-        thread::Builder::new().spawn(move || {
-            thread::sleep(LAST_WORDS);
-            std::process::exit(code)
-        })?;
-        drop(last_lines);
-        Ok(outcome?)
+        log::finish(last_lines, outcome.map_err(Into::into))
     }
 }
 

@@ -10,6 +10,7 @@ use cuzk::filecoin::{KeyFolder, reference};
 use crate::args::{Identity, KeyArgs};
 use crate::files;
 use crate::pipeline::srs_for;
+use crate::request::{PublicValues, unprinted};
 use crate::terminal::{say, warn_if_unofficial};
 
 #[derive(Args)]
@@ -21,6 +22,8 @@ pub struct Verify {
     /// Have Filecoin's own library judge, in a child process
     #[arg(long)]
     reference: bool,
+    #[command(flatten)]
+    public: PublicValues,
 }
 
 /// A request and its proof. As a command, it is the child process that runs Filecoin's verifier.
@@ -28,7 +31,7 @@ pub struct Verify {
 pub struct Judge {
     /// The request that was proved
     file: PathBuf,
-    /// The proof, as raw bytes
+    /// The proof, as raw bytes or as lotus-bench prints it
     proof: PathBuf,
     #[command(flatten)]
     identity: Identity,
@@ -37,8 +40,9 @@ pub struct Judge {
 impl Verify {
     pub fn run(self) -> Result<()> {
         let Judge { file, proof, identity } = &self.claim;
-        let bytes = files::read_request(file)?;
-        let (request, proof) = (identity.parse(&bytes, file)?, files::read_proof(proof)?);
+        let bytes = self.public.read(file, *identity)?;
+        let (request, proof) =
+            (identity.parse(&bytes, file)?, unprinted(files::read_proof(proof)?));
         let folder = self.keys.folder();
         // Also for Filecoin's library, which would start to generate a key that it cannot find.
         let (key, provenance) = folder.verifying_key(request.circuit())?;

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use cuzk::filecoin::{CircuitId, Provenance, Submission};
 use tokio::runtime::Runtime;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use crate::wire::await_proof_response::Status as Verdict;
 use crate::wire::proving_engine_client::ProvingEngineClient;
@@ -61,6 +61,11 @@ fn unreachable(address: &str, error: &dyn std::error::Error) -> Error {
     Error::Unreachable { address: address.to_owned(), cause }
 }
 
+/// A message that is too large is refused with the same code as a full queue, but not these words.
+fn is_passing(status: &Status) -> bool {
+    status.code() == Code::Unavailable || status.message().contains("try again later")
+}
+
 impl Client {
     /// Connects to `unix://PATH` or `HOST:PORT`.
     pub fn connect(address: &str) -> Result<Self> {
@@ -95,6 +100,7 @@ impl Client {
         let reply = reply.map_err(|silence| unreachable(&self.address, &silence))?;
         reply.map(Response::into_inner).map_err(|status| match std::error::Error::source(&status) {
             Some(broken) => unreachable(&self.address, broken),
+            None if is_passing(&status) => Error::Later(status.message().to_owned()),
             None => Error::Call(status.message().to_owned()),
         })
     }
@@ -104,8 +110,10 @@ impl Client {
         let request = ProveRequest { submit: Some(submission.into()) };
         let reply = self.call(Duration::MAX, async |mut stub| stub.prove(request).await)?;
         let result = reply.result.unwrap_or_default();
-        if result.status() != Verdict::Completed {
-            return Err(Error::Call(result.error_message));
+        match result.status() {
+            Verdict::Completed => {}
+            Verdict::Cancelled => return Err(Error::Later(result.error_message)),
+            _ => return Err(Error::Call(result.error_message)),
         }
         let times = [
             ("queue", result.queue_wait_ms),
@@ -146,6 +154,16 @@ impl Client {
 
     fn status(&self) -> Result<GetStatusResponse> {
         self.call(PATIENCE, async |mut stub| stub.get_status(GetStatusRequest {}).await)
+    }
+
+    /// Fails if the daemon can take no jobs now.
+    pub fn check_serving(&self) -> Result<()> {
+        let status = self.status()?;
+        if status.health == "down" {
+            Err(Error::Later(status.health_reasons.join(". ")))
+        } else {
+            Ok(())
+        }
     }
 
     /// The names of the daemon's devices.

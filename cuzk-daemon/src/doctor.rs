@@ -95,7 +95,7 @@ fn try_key(
     budget: u64,
     on: &str,
 ) -> crate::Result<Finding> {
-    let (parameters, shape) = (keys.open(id)?, Arc::new(id.shape()?));
+    let (parameters, shape) = (keys.store.open(id)?.0, Arc::new(id.shape()?));
     let decoded = if prover.memory().is_none() { parameters.as_bytes().len() } else { 0 };
     let needed = (decoded + shape.bytes()) as u64 + 2 * id.witness_bytes();
     if needed > budget {

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use cuzk::Placement;
-use cuzk::batch::{self, Job, Loaded, Priority, Proved, Scheduler, Ticket};
-use cuzk::filecoin::{CircuitId, Kind, Request, Srs, Submission, fixture};
+use cuzk::batch::{self, Loaded, Priority, Proved, Scheduler, Ticket};
+use cuzk::filecoin::parts::{Edition, Order};
+use cuzk::filecoin::{CircuitId, FilecoinProver, Kind, Request, Submission, fixture};
 use futures::channel::oneshot;
 use futures::executor::block_on;
 use rayon::ThreadPool;
@@ -15,7 +16,7 @@ use tracing::{error, info};
 
 use crate::config::Config;
 use crate::failure::Failure;
-use crate::keys::{Edition, Keys};
+use crate::keys::Keys;
 use crate::shares::Shares;
 use crate::{Result, devices};
 
@@ -23,7 +24,7 @@ use crate::{Result, devices};
 const LOOK: Duration = Duration::from_secs(1);
 
 pub struct Engine {
-    pub scheduler: Scheduler,
+    pub prover: FilecoinProver,
     pub keys: Keys,
     /// The devices that could not be opened.
     pub rejected: Vec<(cuzk::Device, cuzk::Error)>,
@@ -32,14 +33,6 @@ pub struct Engine {
     pub pool: Arc<ThreadPool>,
     high_pool: Arc<ThreadPool>,
     urgent_pool: Arc<ThreadPool>,
-}
-
-/// A request that has been checked.
-#[derive(Clone)]
-pub struct Parsed {
-    pub request: Arc<Request>,
-    pub edition: Edition,
-    srs: Option<Arc<Srs>>,
 }
 
 impl Engine {
@@ -75,7 +68,7 @@ impl Engine {
         limits.critical_pool = Some(urgent_pool.clone());
         let (scheduler, rejected) = (Scheduler::new(limits, devices.workers)?, devices.rejected);
         let engine = Arc::new(Self {
-            scheduler,
+            prover: FilecoinProver::with_store(scheduler, keys.store.clone()),
             keys,
             rejected,
             budget,
@@ -140,8 +133,8 @@ impl Engine {
     }
 
     pub async fn preload(&self, id: CircuitId) -> Result<Loaded, Failure> {
-        let edition = self.keys.get(id);
-        let loaded = async { Ok(self.scheduler.preload(&edition.key)?.await?) }.await;
+        let edition = self.keys.store.get(id);
+        let loaded = async { Ok(self.prover.scheduler().preload(&edition.key)?.await?) }.await;
         loaded.inspect_err(|failure| self.note_failure(id, &edition, failure))
     }
 
@@ -152,8 +145,8 @@ impl Engine {
         }
         let made_up = || Request::from_file(&fixture(id, 1000, 1)?, None, None);
         let request = Arc::new(self.urgent_pool.install(made_up).map_err(Failure::Input)?);
-        let parsed = Parsed { request, edition: self.keys.get(id), srs: None };
-        block_on(self.finish(&parsed, self.submit(&parsed, "rehearsal", Priority::Critical, 0)?))
+        let order = self.prover.order(request).map_err(Failure::of_key)?;
+        block_on(self.finish(&order, self.submit(&order, "rehearsal", Priority::Critical, 0)?))
             .map(drop)
     }
 
@@ -183,29 +176,29 @@ impl Engine {
         result.await.map_err(|_| Failure::Internal("a thread panicked".to_owned()))
     }
 
-    pub fn parse(&self, submission: &Submission) -> Result<Parsed, Failure> {
+    pub fn parse(&self, submission: &Submission) -> Result<Order, Failure> {
         let request = Request::from_submission(submission).map_err(Failure::Input)?;
         self.keys.check_present(request.circuit()).map_err(Failure::Key)?;
-        let srs =
-            request.needs_srs().then(|| self.keys.srs()).transpose().map_err(Failure::of_key)?;
-        Ok(Parsed { edition: self.keys.get(request.circuit()), request: Arc::new(request), srs })
+        self.prover.order(Arc::new(request)).map_err(Failure::of_key)
     }
 
     pub fn submit(
         &self,
-        parsed: &Parsed,
+        order: &Order,
         label: &str,
         priority: Priority,
         request_bytes: u64,
     ) -> Result<Ticket<Proved>, Failure> {
-        let mut job = Job::new(&parsed.edition.key, parsed.request.clone());
-        (job.label, job.priority, job.request_bytes) = (label.to_owned(), priority, request_bytes);
-        self.scheduler.submit(job).map_err(|error| self.explain(error))
+        let ticket = self.prover.queue(order, |job| {
+            (job.label, job.priority) = (label.to_owned(), priority);
+            job.request_bytes = request_bytes;
+        });
+        ticket.map_err(|error| self.explain(error))
     }
 
     /// Waits for a job, and takes note of what it shows of its key.
-    pub async fn finish(&self, parsed: &Parsed, ticket: Ticket<Proved>) -> Result<Proved, Failure> {
-        let (id, edition) = (parsed.request.circuit(), &parsed.edition);
+    pub async fn finish(&self, order: &Order, ticket: Ticket<Proved>) -> Result<Proved, Failure> {
+        let (id, edition) = (order.request.circuit(), &order.edition);
         let outcome = ticket.await.map_err(|error| self.explain(error));
         match &outcome {
             Ok(_) => self.keys.set_fault(id, edition, None),
@@ -215,19 +208,12 @@ impl Engine {
     }
 
     fn explain(&self, error: batch::Error) -> Failure {
-        let first_fault =
-            || self.scheduler.status().workers.into_iter().find_map(|worker| worker.set_aside);
+        let first_fault = || {
+            self.prover.scheduler().status().workers.into_iter().find_map(|worker| worker.set_aside)
+        };
         match matches!(error, batch::Error::NoDevice).then(first_fault).flatten() {
             Some(fault) => Failure::Device(format!("every device has been set aside; {fault}")),
             None => error.into(),
         }
-    }
-}
-
-impl Parsed {
-    pub fn join(&self, proved: &Proved) -> Result<Vec<u8>, Failure> {
-        let proof = self.request.join(&proved.proofs, &proved.verifying_key, self.srs.as_deref());
-        // The partitions have verified, which leaves the aggregation key.
-        proof.map_err(Failure::Key)
     }
 }

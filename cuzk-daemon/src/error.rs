@@ -50,6 +50,9 @@ pub enum Error {
         /// Why not.
         cause: String,
     },
+    /// The daemon is stopping or full, so the same call may succeed later.
+    #[error("the daemon says: {0}")]
+    Later(String),
     /// The daemon refused a call, or its job failed.
     #[error("the daemon says: {0}")]
     Call(String),

@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use cuzk::batch::{Priority, Proved, Ticket};
-use cuzk::filecoin::Kind;
+use cuzk::filecoin::parts::Order;
+use cuzk::filecoin::{Kind, Provenance};
 use cuzk::{Device, Synthesis};
 use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
 
-use crate::engine::{Engine, Parsed};
+use crate::engine::Engine;
 use crate::failure::{Failure, shorten};
 use crate::intake::Arrival;
 use crate::metrics::Counters;
@@ -191,7 +192,7 @@ impl Jobs {
     async fn run(
         self: Arc<Self>,
         id: String,
-        parsed: Parsed,
+        parsed: Order,
         priority: Priority,
         ticket: Ticket<Proved>,
     ) {
@@ -199,8 +200,14 @@ impl Jobs {
             let proved =
                 tokio::time::timeout(self.timeout, self.engine.finish(&parsed, ticket)).await;
             let proved = proved.map_err(|_| Failure::Timeout(self.timeout.as_secs()))??;
-            let is_official = parsed.edition.is_official();
-            let join = move || Ok(Success { proof: parsed.join(&proved)?, proved, is_official });
+            let is_official = parsed.edition.provenance() == Some(Provenance::Official);
+            let join = move || {
+                Ok(Success {
+                    proof: parsed.join(&proved).map_err(Failure::Key)?,
+                    proved,
+                    is_official,
+                })
+            };
             self.engine.compute(priority, join).await?
         };
         let outcome = outcome.await;

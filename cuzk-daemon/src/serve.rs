@@ -135,7 +135,7 @@ async fn run(
     let outcome = tokio::select! {
         failure = serving => failure,
         () = next(&mut signals) => Ok(()),
-        fault = until(|| fatal_fault(&engine.scheduler, config.gpus.cpu_fallback)) => Err(fault),
+        fault = until(|| fatal_fault(engine.prover.scheduler(), config.gpus.cpu_fallback)) => Err(fault),
     };
     jobs.stop_intake();
     set_serving(&health, false).await;

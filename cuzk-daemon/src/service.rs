@@ -38,7 +38,7 @@ impl ProvingEngine for Daemon {
         let (_, mut extensions, message) = call.into_parts();
         let job_id =
             self.jobs.enter(message, extensions.remove().unwrap_or_default()).await?.detach();
-        let queue = self.jobs.engine.scheduler.status().jobs;
+        let queue = self.jobs.engine.prover.scheduler().status().jobs;
         let ahead = queue.iter().position(|job| job.label == job_id).unwrap_or(0);
         let assigned_gpu = String::new();
         Ok(Response::new(SubmitProofResponse {
@@ -98,7 +98,8 @@ impl ProvingEngine for Daemon {
     async fn evict_srs(&self, call: Request<EvictSrsRequest>) -> Reply<EvictSrsResponse> {
         let name = circuit(&call.get_ref().circuit_id)?.to_string();
         // Freeing a card's memory waits for the card.
-        let freed = tokio::task::block_in_place(|| self.jobs.engine.scheduler.evict(&name));
+        let freed =
+            tokio::task::block_in_place(|| self.jobs.engine.prover.scheduler().evict(&name));
         let freed = freed.map_err(|why| Status::failed_precondition(why.to_string()))?;
         let (was_loaded, freed_bytes) = (freed.is_some(), freed.unwrap_or(0));
         Ok(Response::new(EvictSrsResponse { was_loaded, freed_bytes }))

@@ -33,7 +33,7 @@ pub struct Snapshot<'a> {
 impl Daemon {
     pub fn snapshot(&self) -> Snapshot<'_> {
         let engine = &self.jobs.engine;
-        let (scheduler, keys) = (engine.scheduler.status(), engine.keys.verdicts());
+        let (scheduler, keys) = (engine.prover.scheduler().status(), engine.keys.verdicts());
         let workers = scheduler.workers.iter();
         let workers = workers.map(|worker| {
             (&worker.device, worker.role, worker.set_aside.as_ref().map(ToString::to_string))

@@ -31,13 +31,12 @@ impl SubmitProofRequest {
 
     pub fn rank(&self) -> Priority {
         use generated::Priority as Wire;
-        match (Wire::try_from(self.priority), self.kind()) {
-            (Ok(Wire::Critical), _) | (Ok(Wire::Unspecified), Some(Kind::WinningPost)) => {
-                Priority::Critical
-            }
-            (Ok(Wire::High), _) | (Ok(Wire::Unspecified), Some(Kind::WindowPost)) => Priority::High,
-            (Ok(Wire::Low), _) => Priority::Low,
-            _ => Priority::Normal,
+        match Wire::try_from(self.priority) {
+            Ok(Wire::Unspecified) => self.kind().map(Kind::priority).unwrap_or_default(),
+            Ok(Wire::Critical) => Priority::Critical,
+            Ok(Wire::High) => Priority::High,
+            Ok(Wire::Low) => Priority::Low,
+            Ok(Wire::Normal) | Err(_) => Priority::Normal,
         }
     }
 

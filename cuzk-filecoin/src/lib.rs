@@ -1,6 +1,8 @@
 //! Filecoin's proofs for cuzk: PoRep, WinningPoSt, WindowPoSt and SnapDeals.
 //!
-//! A [`Request`] of any kind names its [`CircuitId`], gives a witness for each partition,
+//! [`FilecoinProver`] does it all, and has the calls of `filecoin-proofs-api`.
+//!
+//! Beneath it, a [`Request`] of any kind names its [`CircuitId`], gives a witness for each partition,
 //! and joins the partitions' proofs into the bytes that the chain takes. A [`KeyFolder`]
 //! holds the circuits' keys. Nothing here knows which backend proves.
 //!
@@ -26,6 +28,7 @@ mod keys;
 mod merkle;
 mod porep;
 mod post;
+mod prover;
 pub mod reference;
 mod registry;
 mod request;
@@ -35,10 +38,30 @@ mod submission;
 #[cfg(test)]
 mod tests;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use aggregate::Srs;
 pub use circuit::{CircuitId, Kind};
+/// The version of `filecoin-proofs-api` whose types [`FilecoinProver`] takes.
+pub use filecoin_proofs_api as api;
 pub use fixture::{cc_fixture, fixture};
 pub use input::MAX_REQUEST_BYTES;
 pub use keys::{KeyFolder, Provenance};
+pub use prover::{FilecoinProver, ProofError};
 pub use request::Request;
 pub use submission::Submission;
+
+/// What cuzk's own programs share. It may change in any release.
+#[doc(hidden)]
+pub mod parts {
+    pub use crate::prover::{
+        Edition, KeyStore, Order, PATIENCE, PostTask, READ_LIMIT, SectorReader, Stamp, Submit,
+        Vanilla,
+    };
+    pub use crate::registry::post_proof;
+}
+
+/// Nothing that these mutexes guard is left half changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -115,6 +115,12 @@ impl MerkleProof {
         }
     }
 
+    /// The tree that the path claims to climb has two to the power of this many leaves.
+    pub fn node_bits(&self) -> u32 {
+        let steps = self.parts().0.into_iter().flatten();
+        steps.fold(0, |bits, step| bits.saturating_add((step.hashes.len() + 1).ilog2()))
+    }
+
     /// The root that the proof claims.
     pub fn root(&self, field: &str) -> Checked<Scalar> {
         input::scalar(field, self.parts().2)

@@ -77,12 +77,14 @@ impl CircuitId {
     }
 
     /// WinningPoSt, or else WindowPoSt V1_2, at this size.
-    pub(crate) fn post_proof(self) -> RegisteredPoStProof {
+    #[doc(hidden)]
+    pub fn post_proof(self) -> RegisteredPoStProof {
         POST_PROOFS[self.number_from(if self.kind() == Kind::WinningPost { 0 } else { 10 })]
     }
 
     /// SnapDeals at this size.
-    pub(crate) fn update_proof(self) -> RegisteredUpdateProof {
+    #[doc(hidden)]
+    pub fn update_proof(self) -> RegisteredUpdateProof {
         UPDATE_PROOFS[self.number_from(0)]
     }
 }
@@ -95,6 +97,41 @@ pub(crate) fn prover_id(miner: u64) -> [u8; 32] {
         *byte = (rest & 0x7f) as u8 | u8::from(rest > 0x7f) << 7;
     }
     id
+}
+
+/// The miner whose prover id this is, if it is one's.
+pub(crate) fn miner_of(id: [u8; 32]) -> Option<u64> {
+    let digits = id.iter().zip((0..u64::BITS).step_by(7));
+    let miner = digits.fold(0, |miner, (byte, shift)| miner | u64::from(byte & 0x7f) << shift);
+    (prover_id(miner) == id).then_some(miner)
+}
+
+/// The PoSt of this `kind` that has the chain's `number`.
+pub fn post_proof(kind: Kind, number: u64) -> Checked<RegisteredPoStProof> {
+    let proof = POST_PROOFS.get(position(kind, number)?).copied();
+    proof
+        .filter(|_| matches!(kind, Kind::WindowPost | Kind::WinningPost))
+        .ok_or_else(|| format!("{kind} is not a PoSt"))
+}
+
+/// Refuses a proof number for `id` when every one of the `paths` is that of another size of sector.
+pub(crate) fn check_size_of_paths(
+    id: CircuitId,
+    number: u64,
+    mut paths: impl Iterator<Item = u32>,
+) -> Checked<()> {
+    let first = paths.next().filter(|&bits| bits != id.replica_tree().node_bits);
+    let is_theirs = |other: &CircuitId| {
+        other.kind() == id.kind() && Some(other.replica_tree().node_bits) == first
+    };
+    match CircuitId::all().find(is_theirs).filter(|_| paths.all(|bits| Some(bits) == first)) {
+        Some(other) => Err(format!(
+            "registered_proof {number} is for {id}, but the vanilla proofs are for {other}; give \
+             the proof number of their size, which is {}",
+            other.number_from(number as usize - id.number_from(0))
+        )),
+        None => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -117,6 +154,8 @@ mod tests {
             let mut expected = [0; 32];
             expected[..bytes.len()].copy_from_slice(bytes);
             assert_eq!(prover_id(miner), expected);
+            assert_eq!(miner_of(expected), Some(miner));
         }
+        assert_eq!(miner_of([1; 32]), None);
     }
 }

@@ -14,7 +14,7 @@ const BACKENDS: &[&str] = &["cuzk-cpu", "cuzk-gpu", "cuzk-cuda", "cuzk-opencl"];
 const GRPC: &[&str] = &["tonic*", "prost*"];
 const CURVE_ARITHMETIC: &[&str] = &["blst", "blstrs", "ff", "group", "pairing"];
 /// The crates that bring in everything else.
-const ABOVE: &[&str] = &["cuzk", "cuzk-daemon", "cuzk-cli", "cuzk-tests"];
+const ABOVE: &[&str] = &["cuzk", "cuzk-daemon", "cuzk-lotus", "cuzk-cli", "cuzk-tests"];
 const PEERS: &[&str] = &["sppark", "supraseal*", "ec-gpu*"];
 
 /// What each crate must not depend on, except in its tests. A `*` stands for any ending.
@@ -27,6 +27,7 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
     ("cuzk-batch", &[ABOVE, BACKENDS, DEVICE_APIS, GRPC]),
     ("cuzk-filecoin", &[ABOVE, BACKENDS, DEVICE_APIS, GRPC]),
     ("cuzk-daemon", &[CURVE_ARITHMETIC, DEVICE_APIS]),
+    ("cuzk-lotus", &[ABOVE, BACKENDS, CURVE_ARITHMETIC, DEVICE_APIS, GRPC]),
     ("cuzk", &[ABOVE, &["clap"], GRPC]),
     ("cuzk-cli", &[DEVICE_APIS]),
     ("cuzk-tests", &[]),

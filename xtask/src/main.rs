@@ -1,5 +1,6 @@
 //! Repository tasks. Each runs cargo on the whole workspace, so that all share one build.
 
+mod callers;
 mod chart;
 mod check;
 mod package;
@@ -19,6 +20,7 @@ Usage: cargo xtask TASK
   soak                    Put 1,000 jobs through the daemon while things go wrong around it
   simulate                Put a million jobs through the scheduler, on simulated faulty cards
   faults                  Make an OpenCL driver go wrong at each call of a load and proof
+  callers [KEYS]          Call the binary from Go, as Lotus, Curio and Damocles do
   chart                   Draw docs/peers.svg from the table in docs/performance.md
   check                   Check the dependency rules, source files and links in the docs
   package                 Install from the packages and from git, and use cuzk from another crate
@@ -30,6 +32,7 @@ Usage: cargo xtask TASK
 const SOAK: &str = "soak_answers_every_job";
 const SIMULATE: &str = "a_million_faulted_jobs";
 const FAULTS: &str = "every_fault_costs_no_job";
+const CALLERS: &str = "accepts_each_typed_call";
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -37,13 +40,15 @@ fn main() -> Result<()> {
         ["conformance", options @ ..] => run(program("cuzk-conformance").args(options)),
         ["slow"] => {
             // The last two are ignored only where the processor cannot run them.
-            let skipped = [SOAK, SIMULATE, FAULTS, "lanes::", "avx2::"].into_iter();
+            let skipped = [SOAK, SIMULATE, FAULTS, CALLERS, "lanes::", "avx2::"].into_iter();
             run(tests().args(["--", "--ignored"]).args(skipped.flat_map(|name| ["--skip", name])))?;
             run(program("cuzk-conformance").arg("--slow"))
         }
         ["soak"] => one_test(SOAK),
         ["simulate"] => one_test(SIMULATE),
         ["faults"] => one_test(FAULTS),
+        ["callers"] => callers::test(None),
+        ["callers", keys] => callers::test(Some(keys)),
         ["chart"] => chart::write(),
         ["check"] => check::repository(),
         ["package"] => package::check(),

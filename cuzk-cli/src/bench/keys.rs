@@ -49,8 +49,7 @@ impl Source {
     /// The key as a scheduler takes it. [`Source::make`] must come before it is loaded.
     pub fn key(self: &Arc<Self>, setup: &Setup) -> Key {
         let (first, second, setup) = (self.clone(), self.clone(), setup.clone());
-        let key = Key::new(self.id.to_string(), move || first.shape(), move || second.open(&setup));
-        key.with_witness_bytes(self.id.witness_bytes())
+        Key::new(self.id.to_string(), move || first.shape(), move || second.open(&setup))
     }
 
     /// Does the part of the work that needs no device.

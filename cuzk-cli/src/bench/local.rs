@@ -4,8 +4,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use anyhow::Result;
-use cuzk::Synthesis;
-use cuzk::filecoin::Request;
+use cuzk::filecoin::parts::KeyStore;
+use cuzk::filecoin::{FilecoinProver, Request, Srs};
+use cuzk::{Prover, Synthesis};
 
 use super::Settings;
 use super::keys::Source;
@@ -14,14 +15,20 @@ use super::report::Report;
 use super::run::{Measured, Subject, measure};
 use super::settings::Setup;
 use super::workload::Workload;
-use crate::pipeline::{Pipeline, beside};
+use crate::pipeline::{beside, key_status, load};
 use crate::terminal::Activity;
 use crate::timeline::Timeline;
 
 /// What one run leaves for the next.
 pub struct Local {
     source: Arc<Source>,
-    loaded: Option<(Setup, Pipeline)>,
+    loaded: Option<Loaded>,
+}
+
+struct Loaded {
+    setup: Setup,
+    device: Arc<dyn Prover>,
+    prover: FilecoinProver,
 }
 
 impl Local {
@@ -39,46 +46,55 @@ impl Local {
     ) -> Result<Measured> {
         let (setup, srs) = (&settings.setup, self.source.srs(&workload.first)?);
         // A prover that was set up otherwise is dropped first, and gives the card back.
-        let pipeline = match self.loaded.take().filter(|(other, _)| other == setup) {
-            Some((_, pipeline)) => pipeline,
-            None => self.start(setup, timeline, report)?,
+        let loaded = match self.loaded.take().filter(|loaded| loaded.setup == *setup) {
+            Some(loaded) => loaded,
+            None => self.start(setup, srs.clone(), timeline, report)?,
         };
+        let Loaded { device, prover, .. } = &loaded;
         if is_last {
             self.source.forget();
         }
-        let key = pipeline.key_status()?;
+        let key = key_status(prover, self.source.id)?;
         self.source.check_form(&key, setup)?;
-        report.device = pipeline.prover.device().to_string();
+        report.device = device.device().to_string();
         report.set_batch(key.batch_size, settings);
 
         let verifying_key = OnceLock::new();
         let subject = Subject {
             prove: &|sector, progress| {
                 let request = Arc::new(workload.parse(sector)?);
-                let (proof, key) = pipeline.prove(&request, srs.as_ref(), progress)?;
+                let (proof, key) = prover.prove_watched(request, progress)?;
                 verifying_key.get_or_init(|| key);
                 Ok(proof)
             },
-            sample: &|| Sample::of_this_process(pipeline.prover.memory()),
-            free_vram: &|| pipeline.prover.memory().map(|memory| memory.free),
+            sample: &|| Sample::of_this_process(device.memory()),
+            free_vram: &|| device.memory().map(|memory| memory.free),
         };
         let (proofs, since) = measure(&subject, settings, timeline.origin, report)?;
         let per_sector = |(name, time)| (name, time / proofs.len() as f64);
         report.stage_seconds = timeline.stages(since).into_iter().map(per_sector).collect();
-        report.key = (&pipeline.key_status()?).into();
-        self.loaded = Some((setup.clone(), pipeline));
+        report.key = (&key_status(prover, self.source.id)?).into();
+        self.loaded = Some(loaded);
         Ok(Measured { proofs, verifying_key: verifying_key.into_inner(), srs })
     }
 
     /// Brings the key onto the device, from its folder or from nothing.
-    fn start(&self, setup: &Setup, timeline: &Timeline, report: &mut Report) -> Result<Pipeline> {
+    fn start(
+        &self,
+        setup: &Setup,
+        srs: Option<Srs>,
+        timeline: &Timeline,
+        report: &mut Report,
+    ) -> Result<Loaded> {
         let (id, key, began) = (self.source.id, self.source.key(setup), Instant::now());
         let _activity = Activity::new(format!("Loading the {id} key"));
         let device = || setup.device.open().inspect(|prover| warn_if_shared(prover.memory()));
         let (source, same_key) = (self.source.clone(), key.clone());
-        let (prover, ()) = beside(device, move || source.ready(&same_key))?;
-        let making = self.source.make(&*prover, setup)?;
-        let pipeline = Pipeline::load(prover, key, id, setup.config())?;
+        let (device, ()) = beside(device, move || source.ready(&same_key))?;
+        let making = self.source.make(&*device, setup)?;
+        let keys = Arc::new(KeyStore::pinned());
+        keys.pin(id, key, srs.map(Arc::new));
+        let prover = load(device.clone(), keys, id, setup.config())?;
 
         (report.key_seconds, report.prepare_seconds) = (making.key, making.prepared);
         let making: f64 = making.key.into_iter().chain(making.prepared).sum();
@@ -86,7 +102,7 @@ impl Local {
         let stages =
             ["open_device", "shape", "load_key"].map(|name| (name, timeline.total(name, began)));
         report.ready_stage_seconds = stages.into();
-        Ok(pipeline)
+        Ok(Loaded { setup: setup.clone(), device, prover })
     }
 }
 

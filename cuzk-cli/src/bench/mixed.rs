@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use cuzk::batch::{Job, Key, Priority, Role, Scheduler, Worker};
-use cuzk::filecoin::Kind;
-use cuzk::{Prover, VerifyingKey};
-use futures::executor::block_on;
+use cuzk::batch::{Role, Scheduler, Worker};
+use cuzk::filecoin::parts::KeyStore;
+use cuzk::filecoin::{FilecoinProver, Kind};
+use cuzk::{Progress, Prover, VerifyingKey};
 use serde::Serialize;
 
 use super::keys::Source;
@@ -57,14 +57,12 @@ pub struct Mixed {
 struct Part {
     source: Arc<Source>,
     workload: Workload,
-    priority: Priority,
 }
 
 /// A part whose key is on a scheduler.
 struct Caller<'a> {
     part: &'a Part,
-    key: Key,
-    scheduler: &'a Scheduler,
+    prover: &'a FilecoinProver,
 }
 
 struct Answer {
@@ -97,18 +95,18 @@ struct Report {
 impl Mixed {
     pub fn run(&self) -> Result<()> {
         let ids = Circuits::named(std::slice::from_ref(&self.circuits));
-        let part = |kind, requests, priority| -> Result<Part> {
+        let part = |kind, requests| -> Result<Part> {
             let id = ids.iter().find(|id| id.kind() == kind);
             let id = *id.context("give a sector size, such as 32GiB, and not one circuit")?;
             let identity = Identity { miner: None, sector: None };
             let workload = Fixtures::default().workload(id, false, requests, identity)?;
-            Ok(Part { source: Source::new(id, self.common.folder()), workload, priority })
+            Ok(Part { source: Source::new(id, self.common.folder()), workload })
         };
         self.common.traced(|_| {
             let parts = [
-                part(Kind::WinningPost, 1, Priority::Critical)?,
-                part(Kind::Porep, self.sectors as usize, Priority::Normal)?,
-                part(Kind::WindowPost, 1, Priority::High)?,
+                part(Kind::WinningPost, 1)?,
+                part(Kind::Porep, self.sectors as usize)?,
+                part(Kind::WindowPost, 1)?,
             ];
             let runs: Vec<_> = [&self.setup].into_iter().chain(&self.also).collect();
             self.common.run_each(&runs, |setup, _| self.measure(&parts, setup))
@@ -116,8 +114,9 @@ impl Mixed {
     }
 
     fn measure(&self, parts: &[Part; 3], setup: &Setup) -> Result<Report> {
-        let (prover, scheduler) = open(setup)?;
-        let load = |part| Caller::load(part, &*prover, &scheduler, setup);
+        let ((device, scheduler), keys) = (open(setup)?, Arc::new(KeyStore::pinned()));
+        let prover = FilecoinProver::with_store(scheduler, keys.clone());
+        let load = |part| Caller::load(part, &*device, &prover, &keys, setup);
         let (winning, sealing, window) = (load(&parts[0])?, load(&parts[1])?, load(&parts[2])?);
         winning.call(0)?;
         let sectors = self.sectors as usize;
@@ -125,18 +124,18 @@ impl Mixed {
 
         let activity = Activity::new("Proving the mixed load");
         let pause = Duration::from_secs_f64(sector_alone / 3.0);
-        let sample = || Sample::of_this_process(prover.memory());
+        let sample = || Sample::of_this_process(device.memory());
         let (load, usage) = watch(sample, || mix(&winning, &sealing, &window, sectors, pause));
         let ([winning_posts, sealed, window_posts], all_seconds) = load?;
         drop(activity);
-        let key_of = |caller: &Caller| key_status(&scheduler, caller.part.source.id);
+        let key_of = |caller: &Caller| key_status(&prover, caller.part.source.id);
         let (porep_key, window_post_key) = (key_of(&sealing)?, key_of(&window)?);
 
         let window_alone = window.alone(RUNS_ALONE)?;
         let times =
             |answers: &[Answer]| answers.iter().map(|answer| answer.seconds).collect::<Vec<_>>();
         let mut report = Report {
-            device: prover.device().to_string(),
+            device: device.device().to_string(),
             vram_limit_bytes: setup.device.vram_limit.map(|limit| limit.as_u64()),
             sectors,
             sector_alone_seconds: sector_alone,
@@ -164,13 +163,10 @@ impl Mixed {
 
 /// The ordinary prover, and a scheduler over it and an urgent one on the same device.
 fn open(setup: &Setup) -> Result<(Arc<dyn Prover>, Scheduler)> {
-    let prover = setup.device.open()?;
-    warn_if_shared(prover.memory());
-    let (device, mut options) = (prover.device(), setup.device.options());
-    (options.backend, options.device) = (device.backend.parse()?, Some(device.index));
-    (options.urgent, options.memory_limit) = (true, None);
-    let urgent = Worker::new(cuzk::open(options)?.value, Role::Urgent);
-    Ok((prover.clone(), Scheduler::new(setup.config(), [prover.into(), urgent])?))
+    let device = setup.device.open()?;
+    warn_if_shared(device.memory());
+    let urgent = Worker::new(setup.device.open_urgent(&*device)?, Role::Urgent);
+    Ok((device.clone(), Scheduler::new(setup.config(), [device.into(), urgent])?))
 }
 
 /// Seals `sectors` at once, with a WindowPoSt after each of two pauses and WinningPoSts
@@ -210,35 +206,28 @@ impl<'a> Caller<'a> {
     /// `--prepared` speaks of the sealing key. A PoSt uses a prepared key if its folder has one.
     fn load(
         part: &'a Part,
-        prover: &dyn Prover,
-        scheduler: &'a Scheduler,
+        device: &dyn Prover,
+        prover: &'a FilecoinProver,
+        keys: &KeyStore,
         setup: &Setup,
     ) -> Result<Self> {
         let id = part.source.id;
         let setup =
             &Setup { prepared: setup.prepared && id.kind() == Kind::Porep, ..setup.clone() };
         let _activity = Activity::new(format!("Loading the {id} key"));
-        let key = part.source.key(setup);
-        let key = if id.kind() == Kind::WinningPost { key.reserved() } else { key };
-        part.source.make(prover, setup)?;
-        block_on(scheduler.preload(&key)?)?;
-        part.source.check_form(&key_status(scheduler, id)?, setup)?;
-        Ok(Self { part, key, scheduler })
+        keys.pin(id, part.source.key(setup), None);
+        part.source.make(device, setup)?;
+        prover.preload(id)?;
+        part.source.check_form(&key_status(prover, id)?, setup)?;
+        Ok(Self { part, prover })
     }
 
     /// From a request's bytes to its verified proof.
     fn call(&self, request: usize) -> Result<Answer> {
         let began = Instant::now();
         let request = Arc::new(self.part.workload.parse(request)?);
-        let mut job = Job::new(&self.key, request.clone());
-        job.priority = self.part.priority;
-        let proved = block_on(self.scheduler.submit(job)?)?;
-        let proof = request.join(&proved.proofs, &proved.verifying_key, None)?;
-        Ok(Answer {
-            proof,
-            verifying_key: proved.verifying_key,
-            seconds: began.elapsed().as_secs_f64(),
-        })
+        let (proof, verifying_key) = self.prover.prove_watched(request, Progress::default())?;
+        Ok(Answer { proof, verifying_key, seconds: began.elapsed().as_secs_f64() })
     }
 
     /// The best of so many calls with nothing beside them.

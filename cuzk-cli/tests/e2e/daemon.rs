@@ -66,7 +66,8 @@ async fn calls_share_a_result_only_when_their_contents_match() {
 #[tokio::test]
 async fn cancelled_timed_out_and_dropped_jobs_leave_nothing_behind() {
     let scratch = Scratch::with_key();
-    let server = scratch.serve("scheduler.max_jobs = 2\ndaemon.max_results = 1\nsrs.preload = ['wpost-2k']");
+    let server =
+        scratch.serve("scheduler.max_jobs = 2\ndaemon.max_results = 1\nsrs.preload = ['wpost-2k']");
     let (grpc, stall) = (server.connect().await, Stall::new(&scratch, "snap-2k"));
     assert_eq!(grpc.submit(stall.job("first")).await.unwrap(), "first");
     assert_eq!(grpc.wait("first", 20).await.unwrap().status, TIMEOUT);

@@ -13,6 +13,7 @@ mod fetch;
 mod grpc;
 mod health;
 mod keys;
+mod lotus_bench;
 mod operations;
 mod page;
 mod prepared;

@@ -1,7 +1,9 @@
 //! `cuzk processor`, as Damocles drives it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
+use std::io::Read;
+use std::process::Stdio;
 
 use cuzk::filecoin::Submission;
 use serde_json::{Value, json};
@@ -97,4 +99,26 @@ pub fn gives_up_on(daemon: &str) {
     let line = json!({ "id": 1, "task": commit_task(&submission("porep-2k", 4)) }).to_string();
     let answer = &converse(&Scratch::new(), &format!("c2 --daemon {daemon}"), &[line])[&1];
     assert!(answer["err_msg"].as_str().unwrap().contains("cannot reach"), "{answer}");
+}
+
+#[test]
+fn damocless_cpus_and_numa_node_are_applied() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpu = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap();
+    let scratch = Scratch::new();
+    let mut command = scratch.command("processor window_post --backend cpu");
+    command.env("VC_CG_CPUSET", format!("{cpu}-{cpu}")).env("VENUS_WORKER_NUMA_PREFERRED", "1000");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    for thread in fs::read_dir(format!("/proc/{}/task", child.id())).unwrap() {
+        // A thread may end meanwhile.
+        let Ok(status) = fs::read_to_string(thread.unwrap().path().join("status")) else {
+            continue;
+        };
+        assert!(status.contains(&format!("Cpus_allowed_list:\t{cpu}\n")), "{status}");
+    }
+    let output = child.wait_with_output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("NUMA_PREFERRED is not applied"), "{said}");
 }

@@ -11,7 +11,7 @@ use blstrs::Scalar;
 use cuzk_core::{Error, Result, Shape, Witness, WitnessPart};
 use filecoin_hashers::poseidon::PoseidonDomain;
 use filecoin_proofs::parameters::{window_post_setup_params, winning_post_setup_params};
-use filecoin_proofs_api::{ApiVersion, PoStType, PublicReplicaInfo, RegisteredPoStProof};
+use filecoin_proofs_api::{ApiVersion, PoStType, PublicReplicaInfo, RegisteredPoStProof, SectorId};
 use rayon::prelude::*;
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_post::fallback::{
@@ -19,12 +19,13 @@ use storage_proofs_post::fallback::{
 };
 
 pub(crate) use self::fixture::fixture;
+pub(crate) use self::wire::sector_number;
 use crate::circuit::with_tree;
 use crate::gadgets::poseidon::Poseidon;
 use crate::gadgets::{Variables, allocate, merkle, public};
 use crate::input::{self, Checked};
 use crate::merkle::{Opening, Tree};
-use crate::registry::prover_id;
+use crate::registry::{self, prover_id};
 use crate::request::Statement;
 use crate::shape::FirstBlock;
 use crate::{CircuitId, Kind, Submission};
@@ -152,13 +153,23 @@ pub(crate) struct Post {
     inputs: [Vec<Scalar>; 1],
 }
 
-impl Post {
-    pub fn check(id: CircuitId, proof: RegisteredPoStProof, fields: &Submission) -> Checked<Self> {
+/// A partition's sectors, each read as far as it can be without hashing.
+struct Entries {
+    randomness: Scalar,
+    partition_index: u32,
+    outcomes: Vec<Checked<Sector>>,
+}
+
+impl Entries {
+    /// An error here is the fault of no sector.
+    fn read(id: CircuitId, proof: RegisteredPoStProof, fields: &Submission) -> Checked<Self> {
         let randomness =
             input::scalar_from_bytes("randomness", &fields.randomness).map_err(|cause| {
                 format!("{cause}; send 32 bytes, the last with its top two bits clear")
             })?;
         let entries = &fields.vanilla_proofs;
+        let paths = entries.iter().filter_map(|entry| wire::node_bits(entry));
+        registry::check_size_of_paths(id, fields.registered_proof, paths)?;
         let (count, most) = (entries.len(), proof.sector_count());
         if count == 0 {
             return Err("vanilla_proofs is empty; send a vanilla proof for each sector".to_owned());
@@ -177,13 +188,38 @@ impl Post {
             let proof: wire::SectorProof = input::bincode(entry)?;
             proof.read(id.replica_tree(), &challenger.leaves(position, proof.sector_id))
         };
-        let mut outcomes: Vec<_> = entries.par_iter().enumerate().map(read).collect();
+        let outcomes = entries.par_iter().enumerate().map(read).collect();
+        Ok(Self { randomness, partition_index, outcomes })
+    }
+}
+
+fn hashed(id: CircuitId, outcomes: Vec<Checked<Sector>>) -> Vec<Checked<Sector>> {
+    let hashed = |sector: Sector| sector.check_paths(id.replica_tree()).map(|()| sector);
+    outcomes.into_par_iter().map(|outcome| outcome.and_then(hashed)).collect()
+}
+
+/// The sectors of a partition whose vanilla proofs are bad, and why.
+pub(crate) fn faulty_sectors(fields: &Submission) -> Vec<(SectorId, String)> {
+    let id = CircuitId::numbered(fields.kind, fields.registered_proof as usize);
+    let entries = registry::post_proof(fields.kind, fields.registered_proof)
+        .and_then(|proof| Entries::read(id, proof, fields));
+    let outcomes = entries.map(|entries| hashed(id, entries.outcomes)).unwrap_or_default();
+    let fault = |(entry, outcome): (&Vec<u8>, Checked<_>)| {
+        Some((sector_number(entry)?.into(), outcome.err()?))
+    };
+    fields.vanilla_proofs.iter().zip(outcomes).filter_map(fault).collect()
+}
+
+impl Post {
+    pub fn check(id: CircuitId, proof: RegisteredPoStProof, fields: &Submission) -> Checked<Self> {
+        let Entries { randomness, partition_index, mut outcomes } =
+            Entries::read(id, proof, fields)?;
+        let entries = &fields.vanilla_proofs;
         // An operator needs all the bad sectors to try again, and some show only when hashed.
         if outcomes.iter().any(Result::is_err) {
-            let hashed = |sector: Sector| sector.check_paths(id.replica_tree()).map(|()| sector);
-            outcomes = outcomes.into_par_iter().map(|outcome| outcome.and_then(hashed)).collect();
+            outcomes = hashed(id, outcomes);
         }
-        let sectors = name_bad_sectors(outcomes, |index| wire::sector_number(&entries[index]))?;
+        let sectors = name_bad_sectors(outcomes, |index| sector_number(&entries[index]))?;
         // The chain's verifier sorts the sectors, so it rejects a proof of any other order.
         if let Some(pair) = sectors.windows(2).find(|pair| pair[0].number >= pair[1].number) {
             return Err(format!(
@@ -193,7 +229,7 @@ impl Post {
             ));
         }
 
-        let inputs = [public_inputs(&challenger.params, &sectors)];
+        let inputs = [public_inputs(&params(proof), &sectors)];
         Ok(Self { id, proof, miner: fields.miner_id, randomness, partition_index, sectors, inputs })
     }
 

@@ -22,8 +22,14 @@ pub(super) struct Openings {
 }
 
 /// The sector's number, which can be read even when the rest cannot.
-pub(super) fn sector_number(proof: &[u8]) -> Option<u64> {
+pub(crate) fn sector_number(proof: &[u8]) -> Option<u64> {
     proof.first_chunk().copied().map(u64::from_le_bytes)
+}
+
+/// The size of the sector's tree, by the proof's first path.
+pub(super) fn node_bits(proof: &[u8]) -> Option<u32> {
+    let proof: SectorProof = input::bincode(proof).ok()?;
+    Some(proof.vanilla_proof.first()?.inclusion_proofs.first()?.node_bits())
 }
 
 impl SectorProof {

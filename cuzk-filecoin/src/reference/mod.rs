@@ -8,7 +8,7 @@ pub(crate) mod stock;
 
 use cuzk_core::{Error, Result};
 
-pub use self::sealing::{Sample, seal};
+pub use self::sealing::{Sample, seal, seal_sector};
 pub use self::stock::{StockCircuit, circuit};
 use crate::Request;
 

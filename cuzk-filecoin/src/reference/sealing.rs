@@ -90,7 +90,22 @@ pub fn seal(sample: Sample, miner: u64, sector: u64) -> Result<Vec<u8>> {
         Sample::ShortWindowPost => sealer.post(kind, StackedDrgWindow2KiBV1_2, 1),
         Sample::Snap => sealer.snap(),
     }
-    .map_err(|cause| Error::Input(format!("Filecoin's library could not seal a sector: {cause:#}")))
+    .map_err(not_sealed)
+}
+
+/// Seals one 2 KiB sector of random data. Gives a folder that holds its `replica` and `cache`,
+/// and its `comm_r`.
+#[doc(hidden)]
+pub fn seal_sector(miner: u64, sector: u64) -> Result<(TempDir, [u8; 32])> {
+    let rng = seeded_rng(Sample::Porep.circuit(), miner, sector);
+    let sealed = Sealer { miner, sector, rng }
+        .pre_commit(RegisteredSealProof::StackedDrg2KiBV1_1, sector.into())
+        .map_err(not_sealed)?;
+    Ok((sealed.files.folder, sealed.commitments.comm_r))
+}
+
+fn not_sealed(cause: impl std::fmt::Display) -> Error {
+    Error::Input(format!("Filecoin's library could not seal a sector: {cause:#}"))
 }
 
 /// The files of one replica: its unsealed data, the replica itself, and its trees.

@@ -98,6 +98,8 @@ impl Snap {
             comm_r_new: commitment("comm_r_new", &fields.comm_r_new)?,
         };
         let (params, entries) = (params(id), &fields.vanilla_proofs);
+        let paths = entries.iter().filter_map(|entry| wire::node_bits(entry));
+        crate::registry::check_size_of_paths(id, fields.registered_proof, paths)?;
         input::check_count("vanilla_proofs", entries.len(), "partitions", params.partition_count)
             .map_err(|cause| format!("{cause}; send every partition, in order"))?;
         let read = |(partition, entry): (usize, &Vec<u8>)| {

@@ -21,6 +21,12 @@ pub(super) struct ChallengeProof {
     pub proof_r_new: MerkleProof,
 }
 
+/// The size of the sector's tree, by the proof's first path.
+pub(super) fn node_bits(proof: &[u8]) -> Option<u32> {
+    let proof: PartitionProof = input::bincode(proof).ok()?;
+    Some(proof.challenge_proofs.first()?.proof_r_old.node_bits())
+}
+
 impl PartitionProof {
     /// Checks that this claims to open `nodes` of the trees behind `public`.
     pub fn read(&self, id: CircuitId, public: Commitments, nodes: &[u64]) -> Checked<Partition> {

@@ -1,0 +1,152 @@
+//! The calls of `filecoin-proofs-api`, with its names, arguments and results.
+
+use std::collections::BTreeMap;
+
+use cuzk_core::Error;
+use filecoin_proofs::types::EmptySectorUpdateProof;
+use filecoin_proofs_api::seal::{SealCommitPhase1Output, SealCommitPhase2Output};
+use filecoin_proofs_api::{
+    ChallengeSeed, Commitment, PartitionProofBytes, PartitionSnarkProof, PoStType,
+    PrivateReplicaInfo, ProverId, RegisteredPoStProof, RegisteredUpdateProof, SectorId, SnarkProof,
+};
+
+use super::{FilecoinProver, PostTask, ProofError, Submit, Vanilla};
+use crate::registry::miner_of;
+use crate::{Kind, Submission, file};
+
+type PostProofs = Result<Vec<(RegisteredPoStProof, SnarkProof)>, ProofError>;
+
+impl FilecoinProver {
+    /// Commit phase 2, for interactive, synthetic or non-interactive PoRep.
+    pub fn seal_commit_phase2(
+        &self,
+        phase1_output: SealCommitPhase1Output,
+        prover_id: ProverId,
+        sector_id: SectorId,
+    ) -> Result<SealCommitPhase2Output, ProofError> {
+        let miner_id = miner_of(prover_id)
+            .ok_or_else(|| wrong("the prover id is not a miner's actor id in LEB128".to_owned()))?;
+        let submission = Submission {
+            miner_id,
+            sector_number: sector_id.into(),
+            vanilla_proof: file::to_json(&phase1_output),
+            ..Submission::new(Kind::Porep)
+        };
+        drop(phase1_output);
+        Ok(SealCommitPhase2Output { proof: self.submit(&submission)? })
+    }
+
+    /// SnapDeals, from the vanilla proofs of all its partitions.
+    pub fn generate_empty_sector_update_proof_with_vanilla(
+        &self,
+        registered_proof: RegisteredUpdateProof,
+        vanilla_proofs: Vec<PartitionProofBytes>,
+        comm_r_old: Commitment,
+        comm_r_new: Commitment,
+        comm_d_new: Commitment,
+    ) -> Result<EmptySectorUpdateProof, ProofError> {
+        let submission = Submission {
+            registered_proof: registered_proof as u64,
+            vanilla_proofs: vanilla_proofs.into_iter().map(|proof| proof.0).collect(),
+            comm_r_old: comm_r_old.into(),
+            comm_r_new: comm_r_new.into(),
+            comm_d_new: comm_d_new.into(),
+            ..Submission::new(Kind::Snap)
+        };
+        self.submit(&submission).map(EmptySectorUpdateProof)
+    }
+
+    /// WinningPoSt, from the challenged sector's files. Unlike the library's call it takes the
+    /// kind of proof, which a `PrivateReplicaInfo` keeps to itself.
+    pub fn generate_winning_post(
+        &self,
+        proof: RegisteredPoStProof,
+        randomness: &ChallengeSeed,
+        replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
+        prover_id: ProverId,
+    ) -> PostProofs {
+        let task = task(PoStType::Winning, proof, randomness, prover_id)?;
+        self.post(task, self.reader.read(&task, replicas)?)
+    }
+
+    /// WinningPoSt, from the challenged sector's vanilla proof.
+    pub fn generate_winning_post_with_vanilla(
+        &self,
+        proof: RegisteredPoStProof,
+        randomness: &ChallengeSeed,
+        prover_id: ProverId,
+        vanilla_proofs: &[Vec<u8>],
+    ) -> PostProofs {
+        self.post(task(PoStType::Winning, proof, randomness, prover_id)?, given(vanilla_proofs))
+    }
+
+    /// WindowPoSt of any number of partitions, from the sectors' files, which are read in
+    /// parallel. Unlike the library's call it takes the kind of proof.
+    pub fn generate_window_post(
+        &self,
+        proof: RegisteredPoStProof,
+        randomness: &ChallengeSeed,
+        replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
+        prover_id: ProverId,
+    ) -> PostProofs {
+        let task = task(PoStType::Window, proof, randomness, prover_id)?;
+        self.post(task, self.reader.read(&task, replicas)?)
+    }
+
+    /// WindowPoSt of any number of partitions, from vanilla proofs in ascending order of sector.
+    pub fn generate_window_post_with_vanilla(
+        &self,
+        proof: RegisteredPoStProof,
+        randomness: &ChallengeSeed,
+        prover_id: ProverId,
+        vanilla_proofs: &[Vec<u8>],
+    ) -> PostProofs {
+        self.post(task(PoStType::Window, proof, randomness, prover_id)?, given(vanilla_proofs))
+    }
+
+    /// One partition of a WindowPoSt, from the vanilla proofs of its own sectors.
+    pub fn generate_single_window_post_with_vanilla(
+        &self,
+        proof: RegisteredPoStProof,
+        randomness: &ChallengeSeed,
+        prover_id: ProverId,
+        vanilla_proofs: &[Vec<u8>],
+        partition_index: usize,
+    ) -> Result<PartitionSnarkProof, ProofError> {
+        let (count, most) = (vanilla_proofs.len(), proof.sector_count());
+        if count > most {
+            return Err(wrong(format!("a partition has at most {most} sectors, not {count}")));
+        }
+        let first_partition = u32::try_from(partition_index)
+            .map_err(|_| wrong(format!("there is no partition {partition_index}")))?;
+        let task =
+            PostTask { first_partition, ..task(PoStType::Window, proof, randomness, prover_id)? };
+        task.prove(self, given(vanilla_proofs)).map(PartitionSnarkProof)
+    }
+
+    fn post(&self, task: PostTask, sectors: Vec<Vanilla>) -> PostProofs {
+        Ok(vec![(task.proof, task.prove(self, sectors)?)])
+    }
+}
+
+fn task(
+    wanted: PoStType,
+    proof: RegisteredPoStProof,
+    randomness: &ChallengeSeed,
+    prover_id: ProverId,
+) -> Result<PostTask, ProofError> {
+    if proof.typ() != wanted {
+        return Err(wrong(format!("{proof:?} is not a {wanted:?}PoSt")));
+    }
+    // No PoSt depends on its prover.
+    let miner = miner_of(prover_id).unwrap_or_default();
+    Ok(PostTask { proof, miner, randomness: *randomness, first_partition: 0 })
+}
+
+fn given(vanilla_proofs: &[Vec<u8>]) -> Vec<Vanilla> {
+    vanilla_proofs.iter().cloned().map(Ok).collect()
+}
+
+fn wrong(cause: String) -> ProofError {
+    ProofError::Input(Error::Input(cause))
+}

@@ -1,0 +1,191 @@
+//! Calls to the miner and to its storage servers.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::redirect::Policy;
+use reqwest::{Client, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::wire::brief;
+
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+/// The largest reply is a WinningPoSt's vanilla proof, of under 200 KiB.
+const MAX_REPLY_BYTES: usize = 4 << 20;
+
+/// A miner's address, and the token that opens it. It has no `Debug`, so that none can print that.
+pub struct Miner {
+    url: Url,
+    token: String,
+    client: Client,
+}
+
+/// A call that was heard, and answered with an error.
+#[derive(Debug)]
+pub enum Refusal {
+    Token,
+    Call(String),
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Token => f.write_str(
+                "the token in MINER_API_INFO is refused; make another with `lotus-miner auth \
+                 api-info --perm admin`",
+            ),
+            Self::Call(message) => f.write_str(message),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl Miner {
+    /// Takes `MINER_API_INFO`, which is `TOKEN:ADDRESS`. No error quotes it.
+    pub fn new(api_info: &str) -> Result<Self> {
+        // `lotus-miner auth api-info` prints the whole assignment.
+        let api_info = api_info.trim().trim_start_matches("MINER_API_INFO=");
+        let is_token =
+            |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'/');
+        let parts = api_info.split_once(':').filter(|(token, _)| is_token(token));
+        let (token, url) = parts
+            .and_then(|(token, address)| Some((token.to_owned(), rpc_url(address)?)))
+            .filter(|(token, _)| !token.is_empty())
+            .context(
+                "MINER_API_INFO is not TOKEN:/ip4/ADDRESS/tcp/PORT/http; `lotus-miner auth \
+                 api-info --perm admin` prints it",
+            )?;
+        // The token must reach the servers that the miner names, and no others.
+        let client = Client::builder().no_proxy().redirect(Policy::none()).build()?;
+        Ok(Self { url, token, client })
+    }
+
+    pub(crate) fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub(crate) async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(default)]
+            result: Value,
+            error: Option<Failure>,
+        }
+
+        #[derive(Deserialize)]
+        struct Failure {
+            message: String,
+        }
+
+        let method = format!("Filecoin.{method}");
+        let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
+        let (status, body) = self.post(self.url.as_str(), &request, CALL_LIMIT).await?;
+        let not_lotus = || format!("{} answers {status}, and not as a miner does", self.url);
+        let reply: Reply = serde_json::from_slice(&body).map_err(|_| anyhow!(not_lotus()))?;
+        match reply.error {
+            Some(Failure { message }) if message.contains("missing permission") => {
+                bail!(Refusal::Token)
+            }
+            Some(Failure { message }) => bail!(Refusal::Call(self.scrub(&message))),
+            None => T::deserialize(reply.result).map_err(|_| anyhow!(not_lotus())),
+        }
+    }
+
+    /// Has a storage server read one sector.
+    pub(crate) async fn vanilla_proof(
+        &self,
+        base_url: &str,
+        request: &Value,
+        limit: Duration,
+    ) -> Result<Vec<u8>> {
+        let url = format!("{base_url}/vanilla/single");
+        let (status, body) = self.post(&url, request, limit).await?;
+        let text = || self.scrub(&String::from_utf8_lossy(&body));
+        ensure!(status == StatusCode::OK, "{url} answers {status}: {}", text());
+        Ok(body)
+    }
+
+    async fn post(
+        &self,
+        url: &str,
+        body: &Value,
+        limit: Duration,
+    ) -> Result<(StatusCode, Vec<u8>)> {
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", self.token))?;
+        bearer.set_sensitive(true);
+        let request = self.client.post(url).timeout(limit).header(AUTHORIZATION, bearer);
+        let request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+        let (mut reply, mut bytes) = (request.send().await?, Vec::new());
+        ensure!(reply.status() != StatusCode::UNAUTHORIZED, Refusal::Token);
+        while let Some(chunk) = reply.chunk().await? {
+            bytes.extend_from_slice(&chunk);
+            ensure!(bytes.len() <= MAX_REPLY_BYTES, "{url} sent over {MAX_REPLY_BYTES} bytes");
+        }
+        Ok((reply.status(), bytes))
+    }
+
+    /// A server's error may quote the request's headers.
+    fn scrub(&self, text: &str) -> String {
+        brief(text.trim().replace(&self.token, "(token)"))
+    }
+}
+
+/// Lotus takes a multiaddr or a URL, and a miner serves HTTP wherever it serves WebSocket.
+fn rpc_url(address: &str) -> Option<Url> {
+    let parts: Vec<_> = address.trim_end_matches('/').split('/').collect();
+    let base = match parts[..] {
+        [
+            "",
+            family @ ("ip4" | "ip6" | "dns" | "dns4" | "dns6"),
+            host,
+            "tcp",
+            port,
+            ref layers @ ..,
+        ] => {
+            let is_secure = layers.iter().any(|layer| ["https", "wss", "tls"].contains(layer));
+            let host = if family == "ip6" { format!("[{host}]") } else { host.to_owned() };
+            format!("http{}://{host}:{port}", if is_secure { "s" } else { "" })
+        }
+        ["http:" | "ws:", "", ref rest @ ..] => format!("http://{}", rest.join("/")),
+        ["https:" | "wss:", "", ref rest @ ..] => format!("https://{}", rest.join("/")),
+        _ => return None,
+    };
+    format!("{}/rpc/v0", base.trim_end_matches("/rpc/v0")).parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn api_info_is_read_in_each_form_that_lotus_takes() {
+        for (info, url) in [
+            ("a.b.c:/ip4/10.0.0.1/tcp/2345/http", "http://10.0.0.1:2345/rpc/v0"),
+            ("MINER_API_INFO=a.b.c:/ip4/10.0.0.1/tcp/2345\n", "http://10.0.0.1:2345/rpc/v0"),
+            ("a.b.c:/ip6/::1/tcp/2345/ws", "http://[::1]:2345/rpc/v0"),
+            ("a.b.c:/dns/miner.test/tcp/8443/wss", "https://miner.test:8443/rpc/v0"),
+            ("a.b.c:ws://miner.test:2345/", "http://miner.test:2345/rpc/v0"),
+            ("a.b.c:https://miner.test/one/rpc/v0", "https://miner.test/one/rpc/v0"),
+        ] {
+            let miner = Miner::new(info).unwrap();
+            assert_eq!((&*miner.token, miner.url.as_str()), ("a.b.c", url));
+        }
+    }
+
+    #[test]
+    fn bad_api_info_is_refused_without_being_quoted() {
+        for info in ["", "secret", "secret:", "secret:/ip4/1", "/ip6/::1/tcp/1", "http://secret:1"]
+        {
+            let error = Miner::new(info).err().unwrap().to_string();
+            assert!(error.contains("MINER_API_INFO is not") && !error.contains("secret"), "{info}");
+        }
+    }
+}

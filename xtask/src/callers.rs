@@ -1,0 +1,51 @@
+//! Runs the tests in which Go code calls the real binary, as Lotus, Curio and Damocles do.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{cargo, output, root, run, tests};
+
+const CIRCUITS: [&str; 4] = ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"];
+
+/// Development keys that `keys` lacks are made there.
+pub fn test(keys: Option<&str>) -> Result<()> {
+    let unformatted = output(Command::new("gofmt").args(["-l", "."]).current_dir(module()))?;
+    ensure!(unformatted.is_empty(), "run gofmt on {}", String::from_utf8_lossy(&unformatted));
+    run(go().args(["vet", "./..."]))?;
+
+    let target = std::env::var_os("CARGO_TARGET_DIR").map_or("target".into(), PathBuf::from);
+    let (target, keys) = (root().join(target), keys.map(std::path::absolute).transpose()?);
+    let (programs, keys) = (target.join("release"), keys.unwrap_or(target.join("callers-keys")));
+    run(cargo().args(["build", "--release", "--workspace"]))?;
+    make_missing(&programs.join("cuzk"), &keys)?;
+    let typed_calls = ["--test", "filecoin_prover", "--", "--ignored"];
+    run(tests().args(typed_calls).env("FIL_PROOFS_PARAMETER_CACHE", &keys))?;
+    let mut go = go();
+    go.env("CUZK_PROGRAMS", programs).env("FIL_PROOFS_PARAMETER_CACHE", keys);
+    run(go.args(["test", "-v", "-count=1", "-timeout=40m", "./..."]))
+}
+
+fn module() -> PathBuf {
+    root().join("tests/callers")
+}
+
+/// Without cgo, Lotus's API needs no filecoin-ffi.
+fn go() -> Command {
+    let mut go = Command::new("go");
+    go.current_dir(module()).env("CGO_ENABLED", "0");
+    go
+}
+
+fn make_missing(cuzk: &Path, keys: &Path) -> Result<()> {
+    std::fs::create_dir_all(keys).with_context(|| format!("cannot make {keys:?}"))?;
+    let listed = output(Command::new(cuzk).args(["params", "list", "--params"]).arg(keys))?;
+    let listed = String::from_utf8_lossy(&listed);
+    let is_there =
+        |id: &&str| listed.lines().any(|line| line.starts_with(id) && line.contains("development"));
+    for id in CIRCUITS.iter().filter(|id| !is_there(id)) {
+        run(Command::new(cuzk).args(["params", "generate", id, "--dir"]).arg(keys))?;
+    }
+    Ok(())
+}
