@@ -35,7 +35,10 @@ pub struct Job {
     pub priority: Priority,
     /// The memory that `synthesis` holds, which counts against the budget.
     pub request_bytes: u64,
-    /// Fixes every partition's blinding, for tests. Such proofs do not hide their witness.
+    /// Fixes the blinding, for tests. Every partition gets the same `r` and `s`, so they cancel
+    /// when one proof is subtracted from another. Even if they stay secret, anyone can then tell
+    /// whether two partitions have the same witness, and test a guess at how they differ.
+    /// Whoever knows them can test a guess at a witness itself.
     pub blinding: Option<Blinding>,
     /// Hears of each finished partition.
     pub progress: Progress,

@@ -37,7 +37,8 @@ impl Demo {
         say("Sealed a 2 KiB sector with Filecoin's library");
 
         if folder.params_path(id).exists() || folder.vk_path(id).exists() {
-            let remedy = || format!("delete the folder {:?} and run the demo again", folder.path());
+            let remedy =
+                || format!("move the folder {:?} away and run the demo again", folder.path());
             folder.open(id).with_context(remedy)?;
             say(format_args!("Using the development key in {}", folder.path().display()));
         } else {
@@ -49,7 +50,11 @@ impl Demo {
         let request = identity.parse(&bytes, Path::new("the sealed sector"))?;
         let proof = prove(request, &folder, || Ok(prover), &timeline, began)?;
         let is_valid = ask_filecoin(&bytes, &proof, identity, &folder)?;
-        ensure!(is_valid, "Filecoin's verifier rejects the proof; delete {:?}", folder.path());
+        ensure!(
+            is_valid,
+            "Filecoin's verifier rejects the proof made with the key in {:?}",
+            folder.path()
+        );
         say("Filecoin's verify_seal accepts the proof");
         Ok(())
     }

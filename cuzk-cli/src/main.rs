@@ -24,6 +24,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use cuzk::filecoin::parts::remedy;
 
 /// A fast Groth16 prover for Filecoin
 #[derive(Parser)]
@@ -101,7 +102,8 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            terminal::note(format_args!("error: {}", cuzk_daemon::shorten(error)));
+            let remedy = error.downcast_ref().and_then(remedy).unwrap_or_default();
+            terminal::note(format_args!("error: {}{remedy}", cuzk_daemon::shorten(error)));
             ExitCode::FAILURE
         }
     }

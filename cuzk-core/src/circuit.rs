@@ -3,7 +3,33 @@
 use bellperson::Circuit;
 use blstrs::Scalar;
 
-use crate::{Result, Shape, Witness};
+use crate::{Result, Shape, Witness, naming};
+
+/// A circuit as a value: any `bellperson::Circuit`, or a [`Repeated`](crate::Repeated) one.
+pub trait Instance {
+    /// Its constraints. Its values are never asked for.
+    fn record(self) -> Result<Shape>;
+
+    /// Its values.
+    fn witness(self) -> Result<Witness>;
+
+    /// The namespaces and name of one constraint. Its values are never asked for.
+    fn constraint_name(self, row: usize) -> Option<String>;
+}
+
+impl<C: Circuit<Scalar>> Instance for C {
+    fn record(self) -> Result<Shape> {
+        Shape::record(self)
+    }
+
+    fn witness(self) -> Result<Witness> {
+        Witness::synthesize(self)
+    }
+
+    fn constraint_name(self, row: usize) -> Option<String> {
+        naming::path_of(self, row)
+    }
+}
 
 /// A circuit's constraints, apart from any values. One key serves one relation.
 ///

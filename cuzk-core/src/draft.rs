@@ -5,7 +5,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use fs2::FileExt;
+use fs4::fs_std::FileExt;
 use memmap2::MmapMut;
 use tempfile::NamedTempFile;
 

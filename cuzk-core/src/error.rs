@@ -24,12 +24,23 @@ pub enum Error {
         path: PathBuf,
     },
     /// The bytes are not a whole, well-formed key.
-    #[error("the key {origin} is damaged: {cause}; delete it and download or generate it again")]
+    #[error("the key {origin} is damaged: {cause}; put a good copy in its place")]
     DamagedKey {
         /// The file's quoted path, or "in memory".
         origin: String,
         /// What is wrong with it.
         cause: String,
+    },
+    /// The file is a key, but in another program's format.
+    #[error(
+        "the key {origin} is {format}, a format that cuzk does not read; it needs the .params file \
+         of bellperson or bellman"
+    )]
+    KeyFormat {
+        /// The file's quoted path, or "in memory".
+        origin: String,
+        /// What it is.
+        format: &'static str,
     },
     /// The key is well formed, but was made for another circuit.
     #[error("the key {origin} is for another circuit: {cause}; use the key made for this circuit")]
@@ -41,7 +52,7 @@ pub enum Error {
     },
     /// Keys are never overwritten.
     #[error(
-        "{path:?} already exists, and keys are never overwritten; remove it or choose another folder"
+        "{path:?} already exists, and keys are never overwritten; choose another name or folder"
     )]
     KeyExists {
         /// The file in the way.
@@ -67,6 +78,22 @@ pub enum Error {
         /// The first failing constraint, counted from zero.
         row: usize,
     },
+    /// The same, from a prover that can tell the constraint's name.
+    #[error(
+        "the witness fails the constraint `{path}`, which is number {row}, so no valid proof exists"
+    )]
+    UnsatisfiedAt {
+        /// The first failing constraint, counted from zero.
+        row: usize,
+        /// Its namespaces and its own name, as in `round 200/cube`.
+        path: String,
+    },
+    /// The witness is good, its proof is not, and the key has never given a good one.
+    #[error(
+        "the circuit may have changed since the key was made: the witness is good, but its proof \
+         does not verify, and none has with this key; otherwise the key is damaged"
+    )]
+    KeyNeverWorked,
     /// The witness is good, yet the proof computed from it is not.
     #[error(
         "the witness is good but its proof does not verify, so the key is damaged or the device \

@@ -52,6 +52,12 @@ impl ProcessMemory {
         let resident = size(&status, "VmRSS:")?;
         Ok(Self { resident, anonymous: size(&status, "RssAnon:").unwrap_or(resident) })
     }
+
+    /// Has the allocator give back what the process has freed.
+    #[doc(hidden)]
+    pub fn trim() {
+        crate::pages::give_back();
+    }
 }
 
 /// The memory that the page cache can have for this process's files.

@@ -45,6 +45,23 @@ impl Parameters {
         Self::parse(Storage::open(path.as_ref())?)
     }
 
+    /// The same, and checks that every point is in its subgroup, as bellperson's checked read does.
+    /// That takes tens of microseconds a point, on the current rayon pool. Use it for a key from
+    /// someone who may want to learn your witness.
+    pub fn open_checked(path: impl AsRef<Path>) -> Result<Self> {
+        let parameters = Self::open(path)?;
+        let Queries { h, l, a, b1, b2 } = parameters.queries(parameters.lengths())?;
+        [h, l, a, b1].iter().try_for_each(Points::check_subgroup)?;
+        b2.check_subgroup().map(|()| parameters)
+    }
+
+    /// Copies a key that bellperson holds in memory.
+    pub fn from_bellperson(key: &bellperson::groth16::Parameters<blstrs::Bls12>) -> Result<Self> {
+        let mut bytes = Vec::new();
+        key.write(&mut bytes).map_err(|cause| Error::Input(cause.to_string()))?;
+        Self::from_bytes(bytes)
+    }
+
     /// Takes the contents of a `.params` file.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         Self::parse(Storage::in_memory(bytes))
@@ -164,6 +181,9 @@ fn find_lists<const N: usize>(storage: &Storage) -> Result<[Range<usize>; N]> {
     }
     // A coordinate's first byte is at most 0x1a and the next ones are random, so a key never starts as text.
     let head = &storage.to_vec(0..size.min(G1))?;
+    if head.starts_with(b"zkey") {
+        return Err(Error::KeyFormat { origin: storage.origin(), format: "a snarkjs .zkey" });
+    }
     let is_text = str::from_utf8(head).err().is_none_or(|cut| cut.error_len().is_none());
     if is_text && head.contains(&b'<') {
         return Err(

@@ -19,6 +19,7 @@ mod groth16;
 mod host;
 mod key;
 mod keyfile;
+mod naming;
 mod pages;
 mod points;
 mod polynomials;
@@ -27,6 +28,7 @@ mod products;
 mod prover;
 mod query;
 mod recording;
+mod repeated;
 mod selftest;
 mod setup;
 mod shape;
@@ -39,7 +41,7 @@ mod worker;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use blstrs::Scalar;
-pub use circuit::{Gadgets, Relation, Synthesis};
+pub use circuit::{Gadgets, Instance, Relation, Synthesis};
 pub use engine::Groth16;
 pub use error::{Error, Result};
 pub use host::{HostMemory, ProcessMemory};
@@ -48,6 +50,7 @@ pub use prover::{
     Blinding, Cancel, Device, DeviceMemory, LoadedKey, Placement, Progress, Prover, Task,
 };
 pub use recording::{Extent, Recording};
+pub use repeated::{Blocks, Repeated};
 pub use setup::{Destination, Trapdoor};
 pub use shape::Shape;
 pub use witness::{Witness, WitnessPart};

@@ -1,4 +1,5 @@
-//! Fills vectors of gigabytes, where taking fresh pages costs more than the copying.
+//! Takes and gives back pages of host memory. For a vector of gigabytes, taking fresh pages costs
+//! more than the copying.
 
 #![allow(unsafe_code)]
 
@@ -18,6 +19,15 @@ pub(crate) fn reserve<T>(vector: &mut Vec<T>, additional: usize) {
             // how pages are backed but never what they hold. A refusal only costs time.
             unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
         }
+    }
+}
+
+/// Returns freed pages to the system. glibc keeps those in the middle of each thread's heap.
+pub(crate) fn give_back() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that is free, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

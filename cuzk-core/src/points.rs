@@ -98,6 +98,24 @@ impl<G: Curve> Points<G> {
         first_bad.map_or(Ok(()), |index| Err(self.damaged_at(points.start + index)))
     }
 
+    /// Names the first point that is damaged or outside the prime-order subgroup.
+    pub(crate) fn check_subgroup(&self) -> Result<()> {
+        const STEP: usize = 1 << 16;
+        let is_outside = |point: &[u8]| match G::ID {
+            GroupId::G1 => !decode_g1(point).is_some_and(|point| point.is_torsion_free().into()),
+            GroupId::G2 => !decode_g2(point).is_some_and(|point| point.is_torsion_free().into()),
+        };
+        for first in (0..self.count()).step_by(STEP) {
+            let bytes = self.to_vec(first..self.count().min(first + STEP))?;
+            if let Some(index) = bytes.par_chunks(G::POINT_BYTES).position_first(is_outside) {
+                let offset = self.range.start + (first + index) * G::POINT_BYTES;
+                let cause = format!("the point at byte {offset} is not in the curve's subgroup");
+                return Err(self.storage.damaged(cause));
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn to_vec(&self, points: Range<usize>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; points.len() * G::POINT_BYTES];
         self.read(points.start * G::POINT_BYTES, &mut bytes).map(|()| bytes)

@@ -42,10 +42,14 @@ impl Shape {
 impl Recording {
     /// Records `circuit`.
     pub fn of(circuit: impl Circuit<Scalar>) -> Result<Self> {
-        let mut recording = Self::new();
-        recording.extent.inputs = 1;
+        let mut recording = Self::with_one();
         circuit.synthesize(&mut recording)?;
         Ok(recording)
+    }
+
+    /// It has only the constant one.
+    pub(crate) fn with_one() -> Self {
+        Self { extent: Extent { inputs: 1, ..Extent::default() }, ..Self::new() }
     }
 
     /// How much has been recorded.

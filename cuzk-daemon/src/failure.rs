@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::ErrorKind;
 
 use cuzk::batch;
+use cuzk::filecoin::parts::remedy;
 
 /// Longer messages have quoted their input, and lose their middle.
 const MAX_MESSAGE_BYTES: usize = 1500;
@@ -14,7 +15,7 @@ const TOO_MANY_FILES: [i32; 2] = [23, 24];
 pub enum Failure {
     #[error("bad input: {0}")]
     Input(cuzk::Error),
-    #[error("bad key: {0}")]
+    #[error("bad key: {0}{remedy}", remedy = remedy(.0).unwrap_or_default())]
     Key(cuzk::Error),
     #[error("bad device: {0}")]
     Device(String),
@@ -67,11 +68,12 @@ impl From<batch::Error> for Failure {
         match error {
             E::Input { cause, .. } => Self::Input(cause),
             E::Key { cause, .. } => Self::of_key(cause),
-            E::TooLarge { .. }
-            | E::QueueFull(_)
-            | E::MemoryFull
-            | E::Device { cause: cuzk::Error::OutOfDeviceMemory { .. }, .. } => {
-                Self::Room(error.to_string())
+            E::TooLarge { .. } | E::MemoryFull => {
+                Self::Room(format!("{error} (memory.total_budget)"))
+            }
+            E::QueueFull(_) => Self::Room(format!("{error} (scheduler.max_jobs)")),
+            E::Device { cause: cuzk::Error::OutOfDeviceMemory { .. }, .. } => {
+                Self::Room(format!("{error} (gpus.vram_limit, scheduler.max_room_wait)"))
             }
             E::Device { .. } | E::NoDevice => Self::Device(error.to_string()),
             E::Cancelled => Self::Cancelled("the daemon is stopping"),

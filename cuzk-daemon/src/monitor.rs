@@ -9,6 +9,7 @@ use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONNECTION, CONTENT_TYPE};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
+use cuzk::batch::ProcessMemory;
 use sd_notify::NotifyState;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -20,6 +21,9 @@ use crate::service::Daemon;
 use crate::wire::proving_engine_server::SERVICE_NAME;
 
 const TICK: Duration = Duration::from_millis(250);
+/// An idle daemon gives freed memory back once its size has moved by so much. Otherwise it would
+/// keep the most that each of its threads has ever used.
+const UNTRIMMED_BYTES: u64 = 4 << 20;
 
 /// Without systemd there is nobody to tell, and that is no fault.
 pub fn tell_systemd(state: NotifyState) {
@@ -36,10 +40,17 @@ pub async fn set_serving(reporter: &HealthReporter, is_serving: bool) {
 /// watchdog goes unfed if any of them is stuck.
 pub async fn watch(daemon: Arc<Daemon>, reporter: HealthReporter) {
     let (mut known, has_watchdog) = (None::<Health>, sd_notify::watchdog_enabled().is_some());
+    let mut after_trim = 0;
     loop {
         let snapshot = daemon.snapshot();
         let proved = snapshot.scheduler.workers.iter().map(|worker| worker.proved).sum();
         daemon.counters.history().sample(daemon.started.elapsed(), proved);
+        if snapshot.scheduler.jobs.is_empty()
+            && anonymous_bytes().abs_diff(after_trim) > UNTRIMMED_BYTES
+        {
+            let _ = tokio::task::spawn_blocking(ProcessMemory::trim).await;
+            after_trim = anonymous_bytes();
+        }
         let health = snapshot.health;
         if known.as_ref() != Some(&health) {
             if known.as_ref().map(Health::is_serving) != Some(health.is_serving()) {
@@ -61,6 +72,10 @@ pub async fn watch(daemon: Arc<Daemon>, reporter: HealthReporter) {
         }
         tokio::time::sleep(TICK).await;
     }
+}
+
+fn anonymous_bytes() -> u64 {
+    ProcessMemory::read().unwrap_or_default().anonymous
 }
 
 pub fn routes(daemon: Arc<Daemon>) -> Router {

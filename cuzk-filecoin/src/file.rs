@@ -69,10 +69,12 @@ impl<'a> Outline<'a> {
     /// The miner and sector of a PoRep. The caller's sector comes before the wrapper's.
     pub fn owner(&self, miner: Option<u64>, sector: Option<u64>) -> Checked<(u64, u64)> {
         Ok((
-            miner.ok_or("a PoRep request does not name its miner; give the miner's actor id")?,
+            miner.ok_or(
+                "a PoRep request does not name its miner; give the miner's actor id (--miner)",
+            )?,
             sector.or(self.sector).ok_or(
                 "the request has no SectorNum, as the bare output of commit phase 1 has none; \
-                 give the sector number",
+                 give the sector number (--sector)",
             )?,
         ))
     }

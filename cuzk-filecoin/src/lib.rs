@@ -31,6 +31,7 @@ mod post;
 mod prover;
 pub mod reference;
 mod registry;
+mod remedy;
 mod request;
 mod shape;
 mod snap;
@@ -59,6 +60,7 @@ pub mod parts {
         Vanilla,
     };
     pub use crate::registry::post_proof;
+    pub use crate::remedy::remedy;
 }
 
 /// Nothing that these mutexes guard is left half changed by a panic.

@@ -1,11 +1,9 @@
 //! Proves knowledge of a cube root, on the fastest backend that the machine has.
 
-use std::sync::Arc;
-
-use bellperson::gadgets::num::AllocatedNum;
-use bellperson::groth16::{prepare_verifying_key, verify_proof};
-use bellperson::{Circuit, ConstraintSystem, SynthesisError};
-use cuzk::{BackendChoice, Destination, Progress, Scalar, Shape, Task, Trapdoor, Witness};
+use cuzk::bellperson::gadgets::num::AllocatedNum;
+use cuzk::bellperson::groth16::{prepare_verifying_key, verify_proof};
+use cuzk::bellperson::{Circuit, ConstraintSystem, SynthesisError};
+use cuzk::{CircuitProver, Scalar};
 
 /// Makes public the cube of a secret.
 struct Cube(Option<Scalar>);
@@ -20,23 +18,12 @@ impl Circuit<Scalar> for Cube {
 }
 
 fn main() -> cuzk::Result<()> {
-    futures::executor::block_on(async {
-        let prover = cuzk::open(BackendChoice::Auto)?.value;
+    // A key from a ceremony comes from `CircuitProver::open(path, || Cube(None))` instead.
+    let prover = CircuitProver::generate(|| Cube(None))?;
+    let proof = prover.prove(Cube(Some(Scalar::from(3))))?;
 
-        // Once for a circuit. A key from a ceremony comes from `Parameters::open` instead.
-        let shape = Arc::new(Shape::record(Cube(None))?);
-        let trapdoor = Trapdoor::random(rand::rngs::OsRng);
-        let making =
-            prover.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
-        let key = prover.load(shape, making.await?).await?;
-
-        // Once for each proof.
-        let witness = Witness::synthesize(Cube(Some(Scalar::from(3))))?;
-        let proof = prover.prove(&key, vec![Task::new(witness)]).await.remove(0)?;
-
-        let verifier = prepare_verifying_key(key.verifying_key());
-        assert!(verify_proof(&verifier, &proof, &[Scalar::from(27)])?);
-        println!("proved on {} that 27 has a cube root", prover.device());
-        Ok(())
-    })
+    let verifier = prepare_verifying_key(prover.verifying_key());
+    assert!(verify_proof(&verifier, &proof, &[Scalar::from(27)])?);
+    println!("proved that 27 has a cube root");
+    Ok(())
 }

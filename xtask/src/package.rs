@@ -86,8 +86,8 @@ impl Outside {
 
     /// Builds or runs the example as a crate of its own, on one backend.
     fn own_circuit(&self, features: &str, backend: &str, action: &str) -> Result<()> {
-        let example = self.folder.join(format!("cuzk-{VERSION}/examples/cube.rs"));
-        let example = fs::read_to_string(example).context("the packaged example")?;
+        // The released example chooses its backend, and has the dependencies below.
+        let example = fs::read_to_string(root().join("tests/tests/released/cube.rs"))?;
         ensure!(example.contains("BackendChoice::Auto"), "the example no longer picks a backend");
         let source = example.replace("BackendChoice::Auto", &format!("BackendChoice::{backend}"));
         let features: Vec<_> = features.split(',').collect();

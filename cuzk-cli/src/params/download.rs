@@ -265,7 +265,7 @@ impl Downloader {
 }
 
 fn check_space(folder: &Path, needed: u64) -> Result<()> {
-    let (needed, free) = (ByteSize(needed), ByteSize(fs2::available_space(folder)?));
+    let (needed, free) = (ByteSize(needed), ByteSize(fs4::available_space(folder)?));
     ensure!(
         needed <= free,
         "the keys need {needed} more, and {folder:?} has {free} free; make room, or choose \

@@ -133,7 +133,7 @@ pub fn fetch(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
     for &id in &ids {
         if let Ok((_, Provenance::Development)) = folder.open(id) {
             let path = folder.path();
-            bail!("{path:?} has a development key for {id}; delete it, or choose another folder");
+            bail!("{path:?} has a development key for {id}; name another folder with --params");
         }
     }
     let mut files = key_files(folder, &ids)?;

@@ -85,7 +85,7 @@ fn fetch_asks_the_gateway_by_cid_and_keeps_nothing_that_is_wrong() {
 
 #[test]
 fn fetch_does_not_replace_a_development_key() {
-    Scratch::with_key().fails("params fetch wpost-2k", &["development key", "delete it"]);
+    Scratch::with_key().fails("params fetch wpost-2k", &["development key", "--params"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use bytemuck::Zeroable;
-use fs2::FileExt;
+use fs4::fs_std::FileExt;
 use rayon::prelude::*;
 
 use super::POINT_BYTES;
@@ -178,7 +178,7 @@ fn open_partial(path: &Path, identity: Identity, len: usize) -> io::Result<(File
         TryLockError::Error(cause) => cause,
     })?;
     let needed = (len as u64).saturating_sub(file.allocated_size()?);
-    let free = fs2::available_space(path)?;
+    let free = fs4::available_space(path)?;
     if free < needed {
         if file.metadata()?.len() == 0 {
             fs::remove_file(path)?;

@@ -140,7 +140,8 @@ impl Porep {
             .ok_or_else(|| {
                 format!(
                     "the replica id is not that of miner {miner}, sector {sector}, with this ticket \
-                     and comm_d; give the miner and sector number that the sector was sealed for"
+                     and comm_d; give the miner and sector number that the sector was sealed for \
+                     (--miner, --sector)"
                 )
             })?;
         Self::check_proofs(seal, &output).map_err(|cause| format!("{cause}; {REMEDY}"))

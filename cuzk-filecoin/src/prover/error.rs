@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use cuzk_core::Error;
 use filecoin_proofs_api::SectorId;
 
+use crate::remedy::remedy;
+
 /// Why there is no proof, by who is to blame.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -17,7 +19,7 @@ pub enum ProofError {
     #[error("{0}")]
     Input(Error),
     /// A key is missing, damaged or not allowed.
-    #[error("{0}")]
+    #[error("{0}{remedy}", remedy = remedy(.0).unwrap_or_default())]
     Key(Error),
     /// A device failed, or there is no room for the job.
     #[error("{0}")]
