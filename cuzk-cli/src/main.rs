@@ -114,6 +114,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn every_released_command_line_is_still_accepted() {
+        for line in include_str!("../../tests/tests/released/commands.txt").lines() {
+            Cli::try_parse_from(line.split(' '))
+                .map(drop)
+                .unwrap_or_else(|why| panic!("{line}: {why}"));
+        }
+    }
+
+    #[test]
     fn with_no_arguments_it_serves_only_if_the_default_file_exists() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let parse = |path: &Path| command_line(path).try_get_matches_from(["cuzk"]);

@@ -147,7 +147,8 @@ impl State {
         self.ordinary_role().is_some()
     }
 
-    /// The provers that serve `key` now. The others help an urgent one that has no room.
+    /// The provers that serve `key` now. The others help an urgent one that has no room, or has
+    /// failed a partition of a job that is still waiting.
     pub(super) fn lanes_for(&self, key: &Key) -> impl Iterator<Item = usize> {
         let of_role = move |role: Option<Role>| {
             (0..self.lanes.len()).filter(move |&lane| {
@@ -158,8 +159,10 @@ impl State {
             })
         };
         let role = self.role_for(key);
+        let has_failed = |entry: &Entry| entry.parts.iter().any(|part| part.failures > 0);
         let needs_help = role == Some(Role::Urgent)
-            && of_role(role).all(|lane| self.is_crowded_out(lane, &key.name));
+            && (of_role(role).all(|lane| self.is_crowded_out(lane, &key.name))
+                || self.jobs.values().any(|entry| entry.key.name == key.name && has_failed(entry)));
         of_role(role).chain(of_role(self.ordinary_role().filter(|_| needs_help)))
     }
 

@@ -260,6 +260,12 @@ fn a_million_faulted_jobs() {
     println!("{:?}", run_jobs(1_000_000));
 }
 
+/// In this run the urgent prover spoils one partition three times, with good proofs in between.
+#[test]
+fn a_partition_that_the_urgent_prover_fails_goes_to_another() {
+    run(33_801);
+}
+
 #[test]
 fn a_card_that_has_recovered_comes_back_unless_it_was_lost() {
     for manner in [Manner::Fails, Manner::Miscalculates, Manner::Hangs, Manner::IsLost] {

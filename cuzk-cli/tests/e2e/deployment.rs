@@ -9,7 +9,7 @@ use cuzk::filecoin::reference::{Sample, seal};
 use futures::{StreamExt, stream};
 
 use crate::grpc::{Grpc, Submit};
-use crate::server::{Running, eventually};
+use crate::server::{Running, SERVE, eventually};
 use crate::support::{MINER, Scratch, submission};
 
 #[test]
@@ -83,4 +83,19 @@ async fn a_pool_behind_haproxy_loses_no_job_to_a_killed_daemon_or_one_with_no_ke
     tokio::join!(stream::iter(0..16).for_each_concurrent(6, prove), kill);
     assert!(retries.into_inner() > 0, "the kill should have cost some calls");
     assert_eq!(keyless.status()["counters"]["total_failed"], 0);
+}
+
+#[tokio::test]
+async fn the_released_example_configuration_serves_with_no_warning_about_its_keys() {
+    let scratch = Scratch::with_key();
+    let released = include_str!("../../../tests/tests/released/cuzk.example.toml");
+    let with_port = released.replace(r#"status_listen = """#, r#"status_listen = "127.0.0.1:0""#);
+    scratch.write("cuzk.toml", with_port.replace(r#"margin = "5GiB""#, "margin = 0"));
+    let server = scratch.start(&format!("serve {SERVE} --listen 127.0.0.1:0 --allow-dev-params"));
+    scratch.proves(&server.connect().await, "wpost-2k").await;
+    let log = server.log();
+    assert!(
+        log.lines().all(|line| !line.contains("WARN") || line.contains("development key")),
+        "{log}"
+    );
 }
