@@ -1,8 +1,9 @@
 //! A key that can be loaded, dropped and loaded again.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use cuzk_core::{Parameters, Placement, Result, Shape};
+use parking_lot::{Mutex, MutexGuard};
 use tracing::info_span;
 
 type Source<T> = Arc<dyn Fn() -> Result<T> + Send + Sync>;
@@ -98,13 +99,13 @@ impl Key {
 
     pub(crate) fn forget_shape(&self) {
         // A load that holds the lock wants the shape again.
-        if let Ok(mut cache) = self.cache.try_lock() {
+        if let Some(mut cache) = self.cache.try_lock() {
             cache.shape = None;
         }
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+        self.cache.lock()
     }
 }
 

@@ -4,8 +4,8 @@ mod placement;
 mod stage;
 
 use std::io::{self, BufRead, Read};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, thread};
 
@@ -15,6 +15,7 @@ use cuzk::filecoin::parts::{READ_LIMIT, SectorReader};
 use cuzk::filecoin::{CircuitId, Kind, MAX_REQUEST_BYTES};
 use cuzk_daemon::shorten;
 use cuzk_lotus::Prover as _;
+use parking_lot::Mutex;
 use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::json;
@@ -60,7 +61,7 @@ impl Processor {
         let (queue, sectors) =
             (Mutex::new(queue), SectorReader::new(Duration::from_secs(read_timeout)));
         let next = || loop {
-            let queue = queue.lock().ok()?;
+            let queue = queue.lock();
             let wait = if service.fatal_fault().is_some() { Duration::ZERO } else { GLANCE };
             match queue.recv_timeout(wait) {
                 Ok(line) => return Some(line),

@@ -1,12 +1,13 @@
 //! Proving for a caller that lives long, in this process or through a daemon.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use cuzk::batch::{Config, Role, Scheduler, Worker};
 use cuzk::filecoin::parts::{KeyStore, Submit};
 use cuzk::filecoin::{CircuitId, FilecoinProver, Kind, ProofError, Request, Submission, fixture};
 use cuzk_daemon::Client;
+use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::{info, warn};
 
@@ -65,7 +66,7 @@ impl Service {
     ) -> Result<T, ProofError> {
         let give_up = |cause: String| drop(self.fatal.set(cause));
         self.check_alive()?;
-        let mut kept = self.prover.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.prover.lock();
         let prover =
             kept.take().map_or_else(|| self.open().map(Arc::new), Ok).map_err(|error| {
                 if matches!(error.downcast_ref(), Some(cuzk::Error::DeviceLost(_))) {

@@ -1,9 +1,10 @@
 //! Records the `tracing` spans of a run, for a table of stages and for Perfetto.
 
 use std::fmt::Debug;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Map, Value, json};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
@@ -108,7 +109,7 @@ impl Timeline {
     }
 
     fn spans(&self) -> MutexGuard<'_, Vec<Record>> {
-        self.spans.lock().unwrap_or_else(PoisonError::into_inner)
+        self.spans.lock()
     }
 }
 

@@ -1,18 +1,19 @@
 //! The Groth16 prover (Groth, "On the Size of Pairing-based Non-interactive Arguments",
 //! section 3.2), over any backend.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use blstrs::{G1Projective as G1, G2Projective as G2, Scalar};
 use ff::Field;
 use group::Curve as _;
+use parking_lot::Mutex;
 use rand::rngs::OsRng;
 use tracing::{Span, info_span};
 
 use crate::backend::{Backend, Curve, Matrix};
 use crate::key::Key;
 use crate::query::Query;
-use crate::{Blinding, Error, LoadedKey, Proof, Result, Task, Witness, lock};
+use crate::{Blinding, Error, LoadedKey, Proof, Result, Task, Witness};
 
 impl<B: Backend> Key<B> {
     /// An unverified proof of each task. An error in a pass that they share is the error of all.
@@ -218,17 +219,17 @@ pub(crate) struct Interrupted(Mutex<Vec<(Weak<Witness>, Sums)>>);
 
 impl Interrupted {
     fn keep(&self, witness: &Arc<Witness>, sums: Sums) {
-        lock(&self.0).push((Arc::downgrade(witness), sums));
+        self.0.lock().push((Arc::downgrade(witness), sums));
     }
 
     fn take(&self, witness: &Arc<Witness>) -> Sums {
-        let mut kept = lock(&self.0);
+        let mut kept = self.0.lock();
         kept.retain(|(owner, _)| owner.strong_count() > 0);
         let index = kept.iter().position(|(owner, _)| owner.as_ptr() == Arc::as_ptr(witness));
         index.map_or_else(Sums::default, |index| kept.swap_remove(index).1)
     }
 
     pub fn forget(&self) {
-        lock(&self.0).clear();
+        self.0.lock().clear();
     }
 }

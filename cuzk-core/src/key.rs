@@ -1,9 +1,10 @@
 //! A key on a backend: loading it, and keeping track of where its points are.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use blstrs::{G1Projective as G1, G2Projective as G2};
+use parking_lot::Mutex;
 use tracing::{info_span, warn};
 
 use crate::backend::{Backend, Matrix, Selection};
@@ -12,7 +13,7 @@ use crate::keyfile::{Queries, list_lengths};
 use crate::prepared::Prepared;
 use crate::query::Query;
 use crate::verifier::Verifier;
-use crate::{Error, LoadedKey, Parameters, Placement, Result, Shape, VerifyingKey, host, lock};
+use crate::{Error, LoadedKey, Parameters, Placement, Result, Shape, VerifyingKey, host};
 
 /// Host memory that is not counted on for the page cache: witnesses come and go in it.
 const HOST_MARGIN: u64 = 3 << 30;
@@ -128,7 +129,7 @@ impl<B: Backend> Key<B> {
     }
 
     pub fn form(&self) -> Arc<Form<B>> {
-        lock(&self.form).clone()
+        self.form.lock().clone()
     }
 
     pub fn b1(&self) -> Result<&Query<B, G1>> {
@@ -146,7 +147,7 @@ impl<B: Backend> Key<B> {
             warn_unprepared(fault);
             self.interrupted.forget();
             // Freeing device memory may wait for the device, so it is not done under the lock.
-            let _prepared = std::mem::replace(&mut *lock(&self.form), Arc::new(plain));
+            let _prepared = std::mem::replace(&mut *self.form.lock(), Arc::new(plain));
         }
         Ok(())
     }

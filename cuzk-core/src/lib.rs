@@ -38,8 +38,6 @@ mod verifier;
 mod witness;
 mod worker;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use blstrs::Scalar;
 pub use circuit::{Gadgets, Instance, Relation, Synthesis};
 pub use engine::Groth16;
@@ -60,8 +58,3 @@ pub type Proof = bellperson::groth16::Proof<blstrs::Bls12>;
 
 /// What a verifier needs of a key.
 pub type VerifyingKey = bellperson::groth16::VerifyingKey<blstrs::Bls12>;
-
-/// Nothing that these mutexes guard is left half changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -167,6 +167,6 @@ pub(crate) fn write_at(mut file: &File, offset: usize, bytes: &[u8]) -> io::Resu
 #[cfg(not(unix))]
 fn seek(mut file: &File, offset: usize) -> io::Result<std::sync::MutexGuard<'static, ()>> {
     static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let turn = crate::lock(&TURN);
+    let turn = crate::TURN.lock();
     io::Seek::seek(&mut file, io::SeekFrom::Start(offset as u64)).map(|_| turn)
 }

@@ -6,20 +6,19 @@
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use axum::serve::Listener;
 use futures::FutureExt;
 use futures::future::{BoxFuture, FusedFuture};
+use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tonic::transport::server::Connected;
-
-use crate::lock;
 
 /// A connection has this long to send HTTP/2's preface. From then on, pings tell if it is alive.
 const GREETING_TIME: Duration = Duration::from_secs(10);
@@ -110,7 +109,7 @@ impl<L> Limited<L> {
                 self.peers.iter().enumerate().filter_map(|(at, peer)| Some((at, peer.upgrade()?)));
             let idle = peers.filter(|(_, peer)| peer.whole_calls.count() == 0);
             let (at, peer) =
-                idle.min_by_key(|(_, peer)| (peer.calls.count() > 0, lock(&peer.heard).0))?;
+                idle.min_by_key(|(_, peer)| (peer.calls.count() > 0, peer.heard.lock().0))?;
             peer.close.notify_one();
             self.peers.swap_remove(at);
         }
@@ -148,7 +147,7 @@ impl<L: Listener<Io: Named>> Listener for Limited<L> {
 async fn end_of(peer: Arc<Peer>, lifetime: Duration, closed: IntCounter) {
     let outstays = async {
         sleep(GREETING_TIME).await;
-        if lock(&peer.heard).1 >= PREFACE_BYTES {
+        if peer.heard.lock().1 >= PREFACE_BYTES {
             sleep(lifetime.saturating_sub(GREETING_TIME)).await;
         }
     };
@@ -192,7 +191,7 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         std::task::ready!(self.open(context)?.poll_read(context, buffer))?;
-        let mut heard = lock(&self.peer.heard);
+        let mut heard = self.peer.heard.lock();
         *heard = (Some(Instant::now()), heard.1.saturating_add(buffer.filled().len() - before));
         Poll::Ready(Ok(()))
     }

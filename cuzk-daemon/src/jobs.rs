@@ -3,17 +3,19 @@
 //! Curio sends different work under one request id, so an id alone never joins two calls.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use cuzk::batch::{Priority, Proved, Ticket};
 use cuzk::filecoin::parts::Order;
 use cuzk::filecoin::{Kind, Provenance};
 use cuzk::{Device, Synthesis};
+use parking_lot::{Mutex, MutexGuard};
 use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
 
+use crate::Config;
 use crate::engine::Engine;
 use crate::failure::{Failure, shorten};
 use crate::intake::Arrival;
@@ -21,7 +23,6 @@ use crate::metrics::Counters;
 use crate::report::{Identity, Outcome, Report, Times, milliseconds};
 use crate::wire::await_proof_response::Status as Verdict;
 use crate::wire::{AwaitProofResponse, SubmitProofRequest};
-use crate::{Config, lock};
 
 const MAX_ID_BYTES: usize = 256;
 
@@ -106,7 +107,7 @@ impl Jobs {
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         while let Some((ended, _)) = table.ended.front()
             && (ended.elapsed() > self.retention || table.ended.len() > self.max_results)
             && let Some((_, id)) = table.ended.pop_front()

@@ -4,15 +4,16 @@
 //! again. Only that looking and the loading of a key touch the disk, which may not answer.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cuzk::filecoin::parts::{Edition, KeyStore, Stamp};
 use cuzk::filecoin::{CircuitId, Provenance};
 use cuzk::{Error, Result};
+use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use crate::{Config, lock};
+use crate::Config;
 
 pub struct Keys {
     pub store: Arc<KeyStore>,
@@ -74,7 +75,7 @@ impl Keys {
     /// and can be used.
     pub fn look(&self) -> Vec<CircuitId> {
         let settled = CircuitId::all().filter(|&id| self.look_at(id)).collect();
-        *lock(&self.looked_at) = Instant::now();
+        *self.looked_at.lock() = Instant::now();
         settled
     }
 
@@ -103,11 +104,11 @@ impl Keys {
     }
 
     fn with<T>(&self, id: CircuitId, work: impl FnOnce(&mut Circuit) -> T) -> T {
-        work(lock(&self.circuits).get_mut(&id).expect("every circuit has an entry"))
+        work(self.circuits.lock().get_mut(&id).expect("every circuit has an entry"))
     }
 
     pub fn since_last_look(&self) -> Duration {
-        lock(&self.looked_at).elapsed()
+        self.looked_at.lock().elapsed()
     }
 
     /// The keys that are there, or that `srs.preload` says should be.
@@ -124,7 +125,7 @@ impl Keys {
                 (Ok(_), Some(fault)) => Some((id, Err(fault.clone()))),
                 (&Ok(provenance), None) => Some((id, Ok(provenance))),
             };
-        lock(&self.circuits).iter().filter_map(verdict).collect()
+        self.circuits.lock().iter().filter_map(verdict).collect()
     }
 
     pub fn usable(&self) -> Vec<CircuitId> {

@@ -33,8 +33,6 @@ mod shares;
 mod status;
 mod wire;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use client::{Answer, Client, DaemonMemory};
 pub use config::{Address, Config, DEFAULT_FILE, LogFormat, Overrides};
 pub use devices::{taken_by_others, uuid};
@@ -42,8 +40,3 @@ pub use doctor::{Finding, examine};
 pub use error::{Error, Result};
 pub use failure::shorten;
 pub use serve::serve;
-
-/// Nothing that these mutexes guard is left half changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -1,11 +1,11 @@
 //! Prometheus metrics. Counters live as long as the daemon; the rest is read at each scrape.
 
-use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use cuzk::batch::status::Worker;
 use cuzk::batch::{ProcessMemory, Role};
 use cuzk::filecoin::Kind;
+use parking_lot::{Mutex, MutexGuard};
 use prometheus::core::Collector;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
@@ -17,7 +17,6 @@ use crate::failure::Failure;
 use crate::health::{Code, State};
 use crate::history::History;
 use crate::intake::REFUSALS;
-use crate::lock;
 use crate::report::{Outcome, Report};
 use crate::status::{Snapshot, role_name};
 use crate::wire::kind_name;
@@ -118,7 +117,7 @@ impl Counters {
     }
 
     pub fn history(&self) -> MutexGuard<'_, History> {
-        lock(&self.history)
+        self.history.lock()
     }
 
     /// Logs, counts and remembers a job that has ended.

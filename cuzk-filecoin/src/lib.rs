@@ -39,8 +39,6 @@ mod submission;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use aggregate::Srs;
 pub use circuit::{CircuitId, Kind};
 /// The version of `filecoin-proofs-api` whose types [`FilecoinProver`] takes.
@@ -61,9 +59,4 @@ pub mod parts {
     };
     pub use crate::registry::post_proof;
     pub use crate::remedy::remedy;
-}
-
-/// Nothing that these mutexes guard is left half changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

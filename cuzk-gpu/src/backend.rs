@@ -1,7 +1,7 @@
 //! `Backend`, for any driver.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use blstrs::{G1Projective, Scalar};
@@ -11,12 +11,12 @@ use cuzk_core::backend::{
 };
 use cuzk_core::{Device, DeviceMemory, Placement, Result, Shape, Witness};
 use ff::Field;
+use parking_lot::Mutex;
 
 use crate::card::Card;
 use crate::circuit::matrices::{Matrices, Use};
 use crate::circuit::witness::DeviceWitness;
 use crate::driver::Driver;
-use crate::memory::lock;
 use crate::setup::{multiples, scale};
 use crate::sums::bases::Bases;
 use crate::sums::vector_sum;
@@ -52,7 +52,7 @@ impl<D: Driver> Gpu<D> {
 
     /// Work that fails midway may leave its queues unordered, so they are drained.
     fn with_card<T>(&self, work: impl FnOnce(&Card<D>) -> Result<T>) -> Result<T> {
-        let _turn = lock(&self.turn);
+        let _turn = self.turn.lock();
         let _busy = self.card.pulse.start();
         work(&self.card).inspect_err(|_| drop(self.card.drain()))
     }
@@ -254,7 +254,7 @@ impl<D: Driver> Backend for Gpu<D> {
     }
 
     fn on_rare_paths(&self, test: &dyn Fn() -> Result<()>) -> Result<()> {
-        let (card, had_shelf) = (&self.card, !lock(&self.card.shelf).is_empty());
+        let (card, had_shelf) = (&self.card, !self.card.shelf.lock().is_empty());
         card.takes_rare_paths.store(true, Ordering::Relaxed);
         let outcome = test();
         card.takes_rare_paths.store(false, Ordering::Relaxed);

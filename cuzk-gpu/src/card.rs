@@ -1,15 +1,16 @@
 //! A driver with its memory and staging buffers, and the launching of kernels on it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
 use blstrs::Scalar;
 use cuzk_core::Result;
+use parking_lot::Mutex;
 
 use crate::Options;
 use crate::driver::{Arg, Driver, Queue, Unit};
 use crate::memory::transfer::{RING_BYTES, Ring};
-use crate::memory::{Memory, Region, lock};
+use crate::memory::{Memory, Region};
 use crate::transforms::scalars::limbs;
 use crate::transforms::vector::{PIECE_BYTES, Shelf};
 use crate::watch::Pulse;
@@ -165,7 +166,7 @@ impl<D: Driver> Card<D> {
     pub fn stock_shelf(&self, bytes: usize) -> Result<()> {
         while self.pinned_bytes.load(Ordering::Relaxed) < RING_BYTES + bytes {
             let piece = self.pin(PIECE_BYTES)?;
-            lock(&self.shelf).push(piece);
+            self.shelf.lock().push(piece);
         }
         Ok(())
     }
@@ -177,7 +178,7 @@ impl<D: Driver> Card<D> {
 
     pub fn empty_shelf(&self) -> Result<()> {
         self.drain()?;
-        let shelved = std::mem::take(&mut *lock(&self.shelf));
+        let shelved = std::mem::take(&mut *self.shelf.lock());
         self.pinned_bytes.fetch_sub(shelved.len() * PIECE_BYTES, Ordering::Relaxed);
         Ok(())
     }

@@ -9,9 +9,10 @@ pub(crate) mod transfer;
 mod workspace;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use cuzk_core::{DeviceMemory, Error, Result};
+use parking_lot::Mutex;
 
 use self::region::Slab;
 pub(crate) use self::region::{Region, footprint};
@@ -25,10 +26,6 @@ use crate::watch::Gauge;
 const HEADROOM: u64 = 256 << 20;
 /// Points leave a sixteenth of the card free for other programs, up to this.
 const MAX_SPARE: u64 = 1 << 30;
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) struct Memory<D: Driver> {
     driver: Arc<D>,
@@ -157,7 +154,7 @@ impl<D: Driver> Memory<D> {
     }
 
     pub fn admit(&self, kind: Kind) -> Arc<Tenant<D>> {
-        let (tenant, mut tenants) = (Arc::new(Tenant::new(kind)), lock(&self.tenants));
+        let (tenant, mut tenants) = (Arc::new(Tenant::new(kind)), self.tenants.lock());
         tenants.retain(|tenant| tenant.strong_count() > 0);
         tenants.push(Arc::downgrade(&tenant));
         tenant
@@ -171,7 +168,7 @@ impl<D: Driver> Memory<D> {
     /// The tenants, in the order of eviction. Among those never used, the last loaded is first.
     fn tenants(&self) -> Vec<Arc<Tenant<D>>> {
         let mut tenants: Vec<_> =
-            lock(&self.tenants).iter().rev().filter_map(Weak::upgrade).collect();
+            self.tenants.lock().iter().rev().filter_map(Weak::upgrade).collect();
         tenants.sort_by_key(|tenant| (tenant.kind, tenant.last_used.load(Ordering::Relaxed)));
         tenants
     }

@@ -2,14 +2,14 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use cuzk_core::{Error, Result};
+use parking_lot::Mutex;
 
 use crate::driver::Driver;
-use crate::memory::lock;
 
 /// A driver that is well counts its free memory in far less.
 const GAUGE_PATIENCE: Duration = Duration::from_millis(250);
@@ -31,18 +31,18 @@ pub(crate) struct Busy<'a>(&'a Pulse);
 
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
-        *lock(&self.0.0) = Beat::default();
+        *self.0.0.lock() = Beat::default();
     }
 }
 
 impl Pulse {
     pub fn start(&self) -> Busy<'_> {
-        lock(&self.0).last = Some(Instant::now());
+        self.0.lock().last = Some(Instant::now());
         Busy(self)
     }
 
     pub fn beat(&self) {
-        if let Some(last) = &mut lock(&self.0).last {
+        if let Some(last) = &mut self.0.lock().last {
             *last = Instant::now();
         }
     }
@@ -50,14 +50,14 @@ impl Pulse {
     /// Runs `read`, during which a silence is the fault of `file` and not of the card.
     pub fn reading<T>(&self, file: Option<&Path>, read: impl FnOnce() -> T) -> T {
         let Some(file) = file else { return read() };
-        lock(&self.0).reads.push(file.to_owned());
+        self.0.lock().reads.push(file.to_owned());
         let result = read();
-        lock(&self.0).reads.pop();
+        self.0.lock().reads.pop();
         result
     }
 
     pub fn check(&self, patience: Duration) -> Result<()> {
-        let beat = lock(&self.0);
+        let beat = self.0.lock();
         if beat.last.is_none_or(|last| last.elapsed() <= patience) {
             return Ok(());
         }
@@ -85,7 +85,7 @@ struct Reading {
 
 impl Gauge {
     pub fn read<D: Driver>(&self, driver: &Arc<D>) -> Option<u64> {
-        let mut reading = lock(&self.0);
+        let mut reading = self.0.lock();
         let is_unanswered =
             |answer: &mpsc::Receiver<_>| answer.try_recv() == Err(mpsc::TryRecvError::Empty);
         if !reading.overdue.as_ref().is_some_and(is_unanswered) {

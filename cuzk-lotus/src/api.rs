@@ -18,7 +18,7 @@ use uuid::Uuid;
 use crate::journal::Method;
 use crate::post::{Call, skipped};
 use crate::wire::{Bytes, CallId, Cid, SectorRef, WindowPostResult, brief, commitment};
-use crate::{Role, Session, Worker, lock};
+use crate::{Role, Session, Worker};
 
 /// 1.7.0. The miner wants the first two numbers to be its own.
 const API_VERSION: u32 = 1 << 16 | 7 << 8;
@@ -100,7 +100,7 @@ impl Api {
             self.session().has_left.store(true, Ordering::Relaxed);
             return Ok(Uuid::nil());
         }
-        lock(&self.worker.trouble).as_ref().map_or(Ok(self.session().id), |why| Err(failure(why)))
+        self.worker.trouble.lock().as_ref().map_or(Ok(self.session().id), |why| Err(failure(why)))
     }
 
     fn task_types(&self) -> Value {

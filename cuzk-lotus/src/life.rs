@@ -19,7 +19,7 @@ use uuid::Uuid;
 use crate::journal::Journal;
 use crate::miner::Refusal;
 use crate::server::Server;
-use crate::{Miner, Prover, Role, Session, Settings, Tally, Worker, blocking, lock};
+use crate::{Miner, Prover, Role, Session, Settings, Tally, Worker, blocking};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// The miner asks after each worker every 10 s.
@@ -200,7 +200,7 @@ impl Worker {
                 Err(fault) if !may_pass(&fault) => return fault,
                 outcome => outcome.err().map(|cause| cause.to_string()),
             };
-            match (std::mem::replace(&mut *lock(&self.trouble), trouble.clone()), trouble) {
+            match (std::mem::replace(&mut *self.trouble.lock(), trouble.clone()), trouble) {
                 (None, Some(trouble)) => warn!("taking no work for now: {trouble}"),
                 (Some(_), None) => info!("taking work again"),
                 _ => {}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -16,13 +16,14 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use jsonrpsee::RpcModule;
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::api::{self, Api};
 use crate::miner::Refusal;
-use crate::{Role, Worker, lock};
+use crate::{Role, Worker};
 
 /// The largest request, in base64, with room for the rest of its call.
 const MAX_SEALING_BYTES: usize = MAX_REQUEST_BYTES / 3 * 4 + (1 << 20);
@@ -128,7 +129,7 @@ impl Server {
     /// The miner's reasons are not passed on, since they may quote the token.
     async fn vouch(&self, token: &str) -> Result<(), Rejection> {
         let is_fresh = |asked: &Instant| asked.elapsed() < TOKEN_MEMORY;
-        if lock(&self.vouched).get(token).is_some_and(is_fresh) {
+        if self.vouched.lock().get(token).is_some_and(is_fresh) {
             return Ok(());
         }
         let _turn = self.questions.acquire().await;
@@ -142,7 +143,7 @@ impl Server {
         if !rights.into_iter().flatten().any(|right| right == "admin") {
             return Err(refused);
         }
-        let mut vouched = lock(&self.vouched);
+        let mut vouched = self.vouched.lock();
         vouched.retain(|_, asked| is_fresh(asked));
         vouched.insert(token.to_owned(), Instant::now());
         Ok(())

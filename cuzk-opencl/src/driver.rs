@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuzk_core::{Device, Error, Result};
 use cuzk_gpu::Options;
@@ -16,12 +16,13 @@ use opencl3::memory::{
     Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem,
 };
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
+use parking_lot::Mutex;
 
 use crate::failure::{self, TrialQueue, completed, lacks_memory, refuses_allocation};
 use crate::ledger::{self, Claim, GPU_RESERVE};
 use crate::program::Compiler;
 use crate::queue::TrackedQueue;
-use crate::{is_gpu, lock, unavailable};
+use crate::{is_gpu, unavailable};
 
 /// Enough to keep any card's memory busy.
 const ZEROING_THREADS: usize = 1 << 18;
@@ -253,7 +254,7 @@ impl Driver for OpenClDriver {
     }
 
     fn zero(&self, queue: Queue, span: Span<'_, Self>) -> Result<()> {
-        let (kernel, zeroing) = (lock(&self.zero_words), self.failed("zeroing memory"));
+        let (kernel, zeroing) = (self.zero_words.lock(), self.failed("zeroing memory"));
         let (view, skipped) = view(&span).map_err(&zeroing)?;
         let group_size = self.properties.group_size;
         let threads = (span.len / 4).min(ZEROING_THREADS).next_multiple_of(group_size);
@@ -274,7 +275,7 @@ impl Driver for OpenClDriver {
         group_size: usize,
         args: &[Arg<'_, Self>],
     ) -> Result<()> {
-        let kernels = lock(&self.kernels);
+        let kernels = self.kernels.lock();
         let (handle, launching) = (&kernels[&kernel], self.failed(kernel.name));
         // OpenCL has no pointers into buffers, so each span becomes a sub-buffer until it is enqueued.
         let mut views = Vec::new();

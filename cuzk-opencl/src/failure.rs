@@ -4,7 +4,6 @@
 //! and for a kernel that has crashed. So after a failure the context is tried with a small command.
 
 use std::ptr;
-use std::sync::Mutex;
 
 use cuzk_core::Error;
 use opencl3::command_queue::CommandQueue;
@@ -15,9 +14,9 @@ use opencl3::error_codes::{
 };
 use opencl3::event::Event;
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE};
+use parking_lot::Mutex;
 
 use crate::ledger::GPU_RESERVE;
-use crate::lock;
 
 /// Whether the code means a lack of memory, whichever call gave it.
 pub(crate) fn lacks_memory(cause: &ClError) -> bool {
@@ -66,7 +65,7 @@ impl TrialQueue {
         // SAFETY: no host pointer is given.
         let word = unsafe { Buffer::create(context, CL_MEM_READ_WRITE, 4, ptr::null_mut()) }?;
         let trial = Self { queue, word: Mutex::new(word) };
-        let placed = trial.touch(context, &mut lock(&trial.word));
+        let placed = trial.touch(context, &mut trial.word.lock());
         placed.map(|()| trial)
     }
 
@@ -76,7 +75,7 @@ impl TrialQueue {
         context: &Context,
         command: impl FnOnce(&CommandQueue) -> opencl3::Result<Event>,
     ) -> opencl3::Result<()> {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         let outcome = command(&queue).and_then(|event| completed(&event));
         // OpenCL does not say what becomes of a queue in which a command has failed.
         if outcome.is_err()
@@ -95,7 +94,7 @@ impl TrialQueue {
 
     /// Whether the context can run nothing more, even on a new queue.
     pub fn is_lost(&self, context: &Context) -> bool {
-        let word = &mut *lock(&self.word);
+        let word = &mut *self.word.lock();
         (0..2).all(|_| self.touch(context, word).is_err_and(|cause| !lacks_memory(&cause)))
     }
 }

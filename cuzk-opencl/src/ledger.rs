@@ -2,11 +2,9 @@
 //! daemon opens one card twice, so each backend has to learn here what the other has taken.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use opencl3::device::Device;
-
-use crate::lock;
+use parking_lot::Mutex;
 
 /// This much of a card is left for each context, and as much again for its display.
 pub(crate) const GPU_RESERVE: u64 = 512 << 20;
@@ -23,19 +21,19 @@ pub(crate) struct Claim {
 impl Claim {
     pub fn new(device: &Device, bytes: u64) -> Self {
         let device = device.id().addr();
-        *lock(&HELD).entry(device).or_default() += bytes;
+        *HELD.lock().entry(device).or_default() += bytes;
         Self { device, bytes }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        *lock(&HELD).entry(self.device).or_default() -= self.bytes;
+        *HELD.lock().entry(self.device).or_default() -= self.bytes;
     }
 }
 
 pub(crate) fn held(device: &Device) -> u64 {
-    lock(&HELD).get(&device.id().addr()).copied().unwrap_or(0)
+    HELD.lock().get(&device.id().addr()).copied().unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -10,8 +10,6 @@ mod ledger;
 mod program;
 mod queue;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use cuzk_core::{Device, Error, Result};
 use cuzk_gpu::{Gpu, Options};
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as ClDevice};
@@ -91,8 +89,4 @@ fn describe(index: usize, handle: &ClDevice) -> Result<Device> {
 
 fn unavailable(cause: String) -> Error {
     Error::Unavailable { backend: "opencl", cause }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,8 +1,8 @@
 //! One circuit's key on one device, behind blocking calls.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use cuzk_core::{
     Trapdoor, VerifyingKey,
 };
 use futures::executor::block_on;
+use parking_lot::Mutex;
 
 use crate::BackendChoice;
 
@@ -102,7 +103,7 @@ impl CircuitProver {
     {
         let queue = Mutex::new(circuits.into_iter().fuse().enumerate());
         let work = || {
-            let next = || queue.lock().ok()?.next();
+            let next = || queue.lock().next();
             Vec::from_iter(std::iter::from_fn(next).map(|(at, circuit)| (at, self.prove(circuit))))
         };
         let mut proofs = thread::scope(|scope| {

@@ -1,6 +1,6 @@
 //! The keys of a benchmark, from a folder or made in memory, kept from one run to the next.
 
-use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -8,6 +8,7 @@ use cuzk::batch::{Key, status};
 use cuzk::filecoin::{CircuitId, KeyFolder, Provenance, Request, Srs};
 use cuzk::{Destination, Parameters, Prover, Relation, Shape, Trapdoor};
 use futures::executor::block_on;
+use parking_lot::{Mutex, MutexGuard};
 use tracing::info_span;
 
 use super::settings::Setup;
@@ -137,6 +138,6 @@ impl Source {
     }
 
     fn made(&self) -> MutexGuard<'_, Made> {
-        self.made.lock().unwrap_or_else(PoisonError::into_inner)
+        self.made.lock()
     }
 }

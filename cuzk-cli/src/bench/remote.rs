@@ -1,10 +1,11 @@
 //! The benchmark of a daemon. The memory reported is the daemon's.
 
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::sync::{Arc, Once};
 
 use anyhow::{Result, ensure};
 use cuzk::filecoin::KeyFolder;
 use cuzk_daemon::Client;
+use parking_lot::Mutex;
 
 use super::Bench;
 use super::memory::Sample;
@@ -39,14 +40,14 @@ pub fn run(
         prove: &|sector, _| {
             let answer = client.prove(workload.identity.submission(workload.file(sector))?)?;
             warned.call_once(|| warn_if_unofficial(answer.provenance));
-            times.lock().unwrap_or_else(PoisonError::into_inner).push(answer.times);
+            times.lock().push(answer.times);
             Ok(answer.proof)
         },
         sample: &|| Sample::of_daemon(&client),
         free_vram: &|| None,
     };
     let (proofs, _) = measure(&subject, &bench.settings, timeline.origin, report)?;
-    let times = times.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let times = times.into_inner();
     let times = &times[times.len() - proofs.len()..];
     let mean =
         |stage: usize| times.iter().map(|took| took[stage].1).sum::<f64>() / times.len() as f64;

@@ -3,10 +3,11 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use fs4::fs_std::FileExt;
+use parking_lot::RwLock;
 use rayon::prelude::*;
 
 use super::POINT_BYTES;
@@ -65,7 +66,7 @@ impl Sheet {
                     read_at(file, start, stripe).map_err(|cause| Error::io(partial, cause))
                 }
                 Medium::Memory(bytes) => {
-                    let bytes = bytes.read().unwrap_or_else(PoisonError::into_inner);
+                    let bytes = bytes.read();
                     stripe.copy_from_slice(&bytes[start..start + stripe.len()]);
                     Ok(())
                 }
@@ -84,7 +85,7 @@ impl Sheet {
                 write_at(file, offset, from).map_err(|cause| Error::io(partial, cause))
             }
             Medium::Memory(bytes) => {
-                let mut bytes = bytes.write().unwrap_or_else(PoisonError::into_inner);
+                let mut bytes = bytes.write();
                 bytes[offset..offset + from.len()].copy_from_slice(from);
                 Ok(())
             }
@@ -117,7 +118,7 @@ impl Sheet {
         Ok(Arc::new(match &self.medium {
             Medium::File { partial, .. } => Storage::open(partial)?,
             Medium::Memory(bytes) => {
-                let bytes = bytes.read().unwrap_or_else(PoisonError::into_inner);
+                let bytes = bytes.read();
                 Storage::in_memory(bytes[..self.whole_len()].to_vec())
             }
         }))
@@ -143,7 +144,7 @@ impl Sheet {
                 Ok(Source::File(destination))
             }
             Medium::Memory(bytes) => {
-                let mut bytes = bytes.into_inner().unwrap_or_else(PoisonError::into_inner);
+                let mut bytes = bytes.into_inner();
                 bytes.truncate(len);
                 bytes.shrink_to_fit();
                 Ok(Source::Memory(Arc::new(Storage::in_memory(bytes))))

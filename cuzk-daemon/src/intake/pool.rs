@@ -1,11 +1,10 @@
 //! A share of the budget for messages, and the calls that wait for it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-use crate::lock;
 
 /// A call's rank, lowest first, and then its number in order of arrival.
 type Place = (u64, u64);
@@ -47,12 +46,12 @@ impl Pool {
     }
 
     pub fn used(&self) -> u64 {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state.granted + state.buffered
     }
 
     pub fn is_wanted(&self) -> bool {
-        !lock(&self.state).waiting.is_empty()
+        !self.state.lock().waiting.is_empty()
     }
 
     /// Waits for `bytes`, which must fit the pool. Gives nothing to a call that is last in line
@@ -71,7 +70,7 @@ impl Pool {
 
     /// Applies `change`, and then serves the first in line for as long as they fit.
     fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut guard = lock(&self.state);
+        let mut guard = self.state.lock();
         let (state, mut served) = (&mut *guard, Vec::new());
         let value = change(state);
         while let Some(first) = state.waiting.first_entry()

@@ -4,16 +4,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cuzk_core::Error;
 use filecoin_proofs_api::{PrivateReplicaInfo, SectorId, post};
+use parking_lot::Mutex;
 use rayon::ThreadPoolBuilder;
 
 use super::{PostTask, ProofError, Vanilla};
 use crate::input::{self, Checked};
-use crate::lock;
 use crate::registry::prover_id;
 
 /// How long one sector may take, unless the caller says otherwise.
@@ -60,7 +60,7 @@ impl SectorReader {
             let fresh = reading.values().filter(|read| read.began.elapsed() < PATIENCE).count();
             for (sector, leaves) in waiting.by_ref().take(READS_AT_ONCE - fresh) {
                 let (replica, finished) = (&replicas[&sector], finished.clone());
-                if lock(&self.stuck).contains(replica) {
+                if self.stuck.lock().contains(replica) {
                     done.insert(sector, Err("an earlier read of it has not ended".to_owned()));
                     continue;
                 }
@@ -73,7 +73,7 @@ impl SectorReader {
             }
             // A read reports under this lock, so none can end between the two steps below.
             let first = results.recv_timeout(GLANCE).ok();
-            let mut stuck = lock(&self.stuck);
+            let mut stuck = self.stuck.lock();
             for (sector, result) in first.into_iter().chain(results.try_iter()) {
                 if reading.remove(&sector).is_some() {
                     done.insert(sector, result);
@@ -101,7 +101,7 @@ impl SectorReader {
         let (replica, stuck) = (replica.clone(), self.stuck.clone());
         pool.spawn(move || {
             let result = catch_unwind(AssertUnwindSafe(|| read(&replica)));
-            let mut stuck = lock(&stuck);
+            let mut stuck = stuck.lock();
             stuck.remove(&replica);
             report(result.unwrap_or_else(|_| Err("Filecoin's library panicked on it".to_owned())));
         });

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use cuzk_batch::Key;
 use cuzk_core::{Error, Parameters, Relation, Result};
+use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use crate::{CircuitId, KeyFolder, Kind, Provenance, Srs, lock};
+use crate::{CircuitId, KeyFolder, Kind, Provenance, Srs};
 
 /// Changes whenever a circuit's `.params`, `.vk` or prepared file does.
 pub type Stamp = [Option<FileStamp>; 3];
@@ -52,7 +53,7 @@ impl Edition {
 
     /// Whose key it is, once it has been loaded.
     pub fn provenance(&self) -> Option<Provenance> {
-        lock(&self.loaded).map(|(_, provenance)| provenance)
+        self.loaded.lock().map(|(_, provenance)| provenance)
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -60,7 +61,7 @@ impl Edition {
     }
 
     fn is_older_than(&self, stamp: Stamp) -> bool {
-        lock(&self.loaded).is_some_and(|(loaded, _)| loaded != stamp)
+        self.loaded.lock().is_some_and(|(loaded, _)| loaded != stamp)
     }
 }
 
@@ -94,7 +95,7 @@ impl KeyStore {
 
     /// Uses `key`, and `srs` if there is one, in place of the folder's.
     pub fn pin(&self, id: CircuitId, key: Key, srs: Option<Arc<Srs>>) {
-        lock(&self.editions).insert(id, Edition::new(id, key, Arc::default()));
+        self.editions.lock().insert(id, Edition::new(id, key, Arc::default()));
         drop(srs.map(|srs| self.srs.set(srs)));
     }
 
@@ -112,12 +113,12 @@ impl KeyStore {
 
     /// The present edition. It does not touch the disk, which may not answer.
     pub fn get(&self, id: CircuitId) -> Edition {
-        lock(&self.editions).entry(id).or_insert_with(|| self.source.edition(id)).clone()
+        self.editions.lock().entry(id).or_insert_with(|| self.source.edition(id)).clone()
     }
 
     /// Starts a new edition if the files have changed since the present one was loaded.
     pub fn renew(&self, id: CircuitId, stamp: Stamp) {
-        if let Some(edition) = lock(&self.editions).get_mut(&id)
+        if let Some(edition) = self.editions.lock().get_mut(&id)
             && edition.is_older_than(stamp)
         {
             *edition = self.source.edition(id);
@@ -177,7 +178,7 @@ impl Source {
                 None => info!("loading the {id} key"),
             }
             provenance.warning().inspect(|warning| warn!("{id}: {warning}"));
-            *lock(&same_loaded) = Some((stamp, provenance));
+            *same_loaded.lock() = Some((stamp, provenance));
             Ok(parameters)
         };
         let key = Key::new(id.to_string(), move || id.shape().map(Arc::new), parameters);

@@ -6,7 +6,9 @@ mod mutations;
 mod proofs;
 mod refusals;
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::reference::{self, Sample};
 use crate::{CircuitId, Request, Submission};
@@ -38,7 +40,7 @@ fn fields(file: &[u8]) -> Submission {
 /// Keeps the tests that take gigabytes from running together.
 fn alone() -> MutexGuard<'static, ()> {
     static LARGE: Mutex<()> = Mutex::new(());
-    LARGE.lock().unwrap_or_else(PoisonError::into_inner)
+    LARGE.lock()
 }
 
 #[track_caller]

@@ -2,18 +2,19 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use blstrs::{G1Projective as G1, Scalar};
 use cuzk_core::backend::{Curve, Matrix, Section, SparseRows, Term};
 use cuzk_core::{Error, Result, Shape, Witness};
 use ff::Field;
+use parking_lot::Mutex;
 
 use super::witness::{DeviceWitness, window_bytes};
 use crate::card::{Card, Grid};
 use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
 use crate::kernels::witness::{self as kernel, MultiplyRows};
-use crate::memory::{Demand, Kind, Region, Tenant, Workspace, footprint, lock};
+use crate::memory::{Demand, Kind, Region, Tenant, Workspace, footprint};
 use crate::transforms::scalars::{SCALAR_BYTES, Scalars, as_limbs};
 
 const _: () = assert!(
@@ -114,7 +115,7 @@ impl<D: Driver> Matrices<D> {
             installed => installed,
         }?;
         let workspace = card.memory.reserve(self.demand, evict)?;
-        let _previous = lock(&self.workspace).replace(workspace);
+        let _previous = self.workspace.lock().replace(workspace);
         Ok(())
     }
 

@@ -5,12 +5,12 @@
 //! before they touch a new region.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use cuzk_core::Result;
+use parking_lot::Mutex;
 
-use super::lock;
 use crate::driver::{ALIGNMENT, Driver, Span};
 
 /// What a request for `bytes` really takes.
@@ -66,17 +66,17 @@ impl<D: Driver> Slab<D> {
     }
 
     pub fn take(self: &Arc<Self>, len: usize) -> Option<Region<D>> {
-        let offset = lock(&self.holes).take(footprint(len))?;
+        let offset = self.holes.lock().take(footprint(len))?;
         let loan = Loan { slab: self.clone(), bytes: offset..offset + footprint(len) };
         Some(Region { loan: Arc::new(loan), offset, len })
     }
 
     pub fn largest_hole(&self) -> usize {
-        lock(&self.holes).largest()
+        self.holes.lock().largest()
     }
 
     pub fn free_bytes(&self) -> usize {
-        lock(&self.holes).0.iter().map(Range::len).sum()
+        self.holes.lock().0.iter().map(Range::len).sum()
     }
 }
 
@@ -93,7 +93,7 @@ struct Loan<D: Driver> {
 
 impl<D: Driver> Drop for Loan<D> {
     fn drop(&mut self) {
-        lock(&self.slab.holes).give_back(self.bytes.clone());
+        self.slab.holes.lock().give_back(self.bytes.clone());
     }
 }
 

@@ -1,9 +1,10 @@
 //! What keys keep on the card between proofs, and can do without.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use super::{Region, footprint, lock};
+use parking_lot::Mutex;
+
+use super::{Region, footprint};
 use crate::driver::Driver;
 
 /// Points give way before shapes, which are small and which every proof needs whole.
@@ -30,15 +31,15 @@ impl<D: Driver> Tenant<D> {
 
     /// The pieces, none of which can be evicted while the caller holds it.
     pub fn pieces(&self) -> Vec<Region<D>> {
-        lock(&self.pieces).clone()
+        self.pieces.lock().clone()
     }
 
     pub fn push(&self, piece: Region<D>) {
-        lock(&self.pieces).push(piece);
+        self.pieces.lock().push(piece);
     }
 
     pub fn held(&self) -> usize {
-        lock(&self.pieces).iter().map(Region::len).sum()
+        self.pieces.lock().iter().map(Region::len).sum()
     }
 
     /// It waits for nothing, so a hung card does not hold it up.
@@ -51,14 +52,14 @@ impl<D: Driver> Tenant<D> {
     }
 
     pub(super) fn evictable(&self) -> usize {
-        let pieces = lock(&self.pieces);
+        let pieces = self.pieces.lock();
         let unused = pieces.iter().rev().take_while(|piece| !piece.is_shared());
         unused.map(|piece| footprint(piece.len())).sum()
     }
 
     /// Frees the last piece, and says whether it could.
     pub(super) fn evict_one(&self) -> bool {
-        let piece = lock(&self.pieces).pop_if(|piece| !piece.is_shared());
+        let piece = self.pieces.lock().pop_if(|piece| !piece.is_shared());
         self.filled.fetch_min(self.held(), Ordering::Relaxed);
         piece.is_some()
     }

@@ -5,12 +5,11 @@
 //! buffer while the device empties another. No thread waits for the others, since any of them
 //! may lose its core to a witness.
 
-use std::sync::Mutex;
-
 use cuzk_core::Result;
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::{Region, lock};
+use super::Region;
 use crate::card::Card;
 use crate::driver::{Driver, Queue};
 
@@ -53,7 +52,7 @@ impl<D: Driver> Ring<D> {
         let lanes = pieces.len().min(LANES);
         self.0.rotate_right(lanes);
         let pieces = Mutex::new(pieces);
-        let next = || lock(&pieces).next();
+        let next = || pieces.lock().next();
         self.0[..lanes].par_iter_mut().with_max_len(1).try_for_each(|lane| {
             std::iter::from_fn(next).try_for_each(|piece| {
                 lane.swap(0, 1);
@@ -76,7 +75,7 @@ impl<D: Driver> Card<D> {
             self.await_copies()?;
         }
         let driver = &*self.driver;
-        lock(&self.ring).share((0..len).step_by(SLOT_BYTES), |start, slot| {
+        self.ring.lock().share((0..len).step_by(SLOT_BYTES), |start, slot| {
             let staged = &mut slot.idle(driver)?[..SLOT_BYTES.min(len - start)];
             read(start, staged)?;
             self.pulse.beat();
@@ -115,7 +114,7 @@ impl<D: Driver> Card<D> {
         self.order(Queue::Main, Queue::Copy)?;
         self.await_copies()?;
         let (driver, out) = (&*self.driver, bytemuck::cast_slice_mut::<T, u8>(out));
-        lock(&self.ring).share(out.chunks_mut(SLOT_BYTES).enumerate(), |(index, piece), slot| {
+        self.ring.lock().share(out.chunks_mut(SLOT_BYTES).enumerate(), |(index, piece), slot| {
             let (start, len) = (index * SLOT_BYTES, piece.len());
             let staged = &mut slot.idle(driver)?[..len];
             // SAFETY: as in `send`.

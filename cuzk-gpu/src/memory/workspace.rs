@@ -4,12 +4,13 @@
 //! cannot lose it to another process. All keys share it, and it lives as long as any key that
 //! has used it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuzk_core::Result;
+use parking_lot::Mutex;
 
 use super::region::Slab;
-use super::{Memory, Region, footprint, lock};
+use super::{Memory, Region, footprint};
 use crate::driver::{ALIGNMENT, Driver};
 
 /// What the proofs of one shape need of the workspace, in bytes.
@@ -49,19 +50,19 @@ pub(crate) struct Workspace<D: Driver>(Mutex<Vec<Arc<Slab<D>>>>);
 
 impl<D: Driver> Workspace<D> {
     pub(super) fn take(&self, len: usize) -> Option<Region<D>> {
-        lock(&self.0).iter().find_map(|slab| slab.take(len))
+        self.0.lock().iter().find_map(|slab| slab.take(len))
     }
 
     pub fn bytes(&self) -> usize {
-        lock(&self.0).iter().map(|slab| slab.bytes).sum()
+        self.0.lock().iter().map(|slab| slab.bytes).sum()
     }
 
     pub fn used(&self) -> usize {
-        lock(&self.0).iter().map(|slab| slab.bytes - slab.free_bytes()).sum()
+        self.0.lock().iter().map(|slab| slab.bytes - slab.free_bytes()).sum()
     }
 
     pub(super) fn largest_hole(&self) -> usize {
-        lock(&self.0).iter().map(|slab| slab.largest_hole()).max().unwrap_or(0)
+        self.0.lock().iter().map(|slab| slab.largest_hole()).max().unwrap_or(0)
     }
 
     /// Whether regions of these lengths would all fit now.
@@ -72,17 +73,17 @@ impl<D: Driver> Workspace<D> {
 
 impl<D: Driver> Memory<D> {
     pub fn workspace(&self) -> Option<Arc<Workspace<D>>> {
-        lock(&self.workspace).upgrade()
+        self.workspace.lock().upgrade()
     }
 
     /// The demand of the shape that was last given room.
     pub fn demand(&self) -> Demand {
-        *lock(&self.demand)
+        *self.demand.lock()
     }
 
     /// A workspace for `demand`, for which other keys give way if `evict` is set.
     pub fn reserve(&self, demand: Demand, evict: bool) -> Result<Arc<Workspace<D>>> {
-        *lock(&self.demand) = demand;
+        *self.demand.lock() = demand;
         let present = self.workspace();
         let held = present.as_ref().map_or(0, |workspace| workspace.bytes());
         let idle = if evict { self.idle_points(u64::MAX) } else { 0 };
@@ -105,13 +106,13 @@ impl<D: Driver> Memory<D> {
             if bytes <= self.max_allocation { bytes } else { 1 << self.max_allocation.ilog2() };
         let slabs = (0..bytes).step_by(step).rev().map(|start| self.slab(step.min(bytes - start)));
         let workspace = Arc::new(Workspace(Mutex::new(slabs.collect::<Result<_>>()?)));
-        *lock(&self.workspace) = Arc::downgrade(&workspace);
+        *self.workspace.lock() = Arc::downgrade(&workspace);
         Ok(workspace)
     }
 
     /// Frees it, whichever keys still hold it.
     pub fn drop_workspace(&self) {
-        let workspace = std::mem::take(&mut *lock(&self.workspace)).upgrade();
-        drop(workspace.map(|workspace| std::mem::take(&mut *lock(&workspace.0))));
+        let workspace = std::mem::take(&mut *self.workspace.lock()).upgrade();
+        drop(workspace.map(|workspace| std::mem::take(&mut *workspace.0.lock())));
     }
 }

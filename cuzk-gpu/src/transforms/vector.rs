@@ -1,16 +1,17 @@
 //! A vector that is on the card or, where two do not fit, waits in pinned host memory.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 
 use blstrs::Scalar;
 use cuzk_core::{Error, Result};
+use parking_lot::Mutex;
 
 use super::scalars::{SCALAR_BYTES, Scalars};
 use crate::card::{Card, Grid};
 use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
 use crate::kernels::ntt::{CopyStart, MergePiece};
-use crate::memory::{Region, lock};
+use crate::memory::Region;
 
 /// The scalars in one pinned buffer.
 const PIECE: usize = 1 << 20;
@@ -62,8 +63,8 @@ impl<D: Driver> Aside<D> {
             Self { start, pieces: Mutex::default(), shelf: card.shelf.clone(), count, scale };
         for (part, skipped) in scalars.parts().iter().zip([kept_bytes, 0]) {
             for start in (skipped..part.len()).step_by(PIECE_BYTES) {
-                let (len, mut pieces) = (PIECE_BYTES.min(part.len() - start), lock(&aside.pieces));
-                let shelved = lock(&card.shelf).pop();
+                let (len, mut pieces) = (PIECE_BYTES.min(part.len() - start), aside.pieces.lock());
+                let shelved = card.shelf.lock().pop();
                 pieces.push((
                     shelved.map_or_else(|| card.pin(PIECE_BYTES), Ok)?,
                     first,
@@ -106,7 +107,7 @@ impl<D: Driver> Aside<D> {
             // SAFETY: both have so many scalars.
             unsafe { card.launch(Queue::Main, Unit::Scalar, Grid::Threads(count), kernel) }?;
         }
-        for (staging, start, len) in lock(&self.pieces).iter_mut() {
+        for (staging, start, len) in self.pieces.lock().iter_mut() {
             let stored = staging.as_mut()[..*len * SCALAR_BYTES].chunks(step * SCALAR_BYTES);
             for (bytes, first) in stored.zip((*start..).step_by(step)) {
                 let count = bytes.len() / SCALAR_BYTES;
@@ -132,7 +133,7 @@ impl<D: Driver> Aside<D> {
 
 impl<D: Driver> Drop for Aside<D> {
     fn drop(&mut self) {
-        lock(&self.shelf).extend(lock(&self.pieces).drain(..).map(|(staging, ..)| staging));
+        self.shelf.lock().extend(self.pieces.lock().drain(..).map(|(staging, ..)| staging));
     }
 }
 
