@@ -25,12 +25,12 @@ fn a_missing_or_damaged_key() {
         (&off_curve, "not on the curve"),
     ] {
         scratch.write(scratch.params_path(), bytes);
-        scratch.fails(PROVE, &[".params", cause, "download or generate"]);
+        scratch.fails(PROVE, &[".params", cause, "cuzk params fetch wpost-2k"]);
     }
     scratch.write(scratch.params_path(), whole);
     for (path, name) in [(scratch.vk_path(), ".vk"), (scratch.params_path(), ".params")] {
         fs::remove_file(path).unwrap();
-        scratch.fails(PROVE, &["no key file", name, "download or generate"]);
+        scratch.fails(PROVE, &["no key file", name, "cuzk params fetch wpost-2k"]);
     }
     assert_eq!(fs::read_dir(scratch.path("keys")).unwrap().count(), 0, "no key is made unasked");
 }

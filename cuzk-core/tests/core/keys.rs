@@ -28,7 +28,7 @@ fn assert_damaged(bytes: &[u8], cause: &str) {
     let error = prove_with(bytes).unwrap_err();
     let message = error.to_string();
     assert!(matches!(error, Error::DamagedKey { .. }), "{message}");
-    for part in ["saved.params", cause, "download or generate it again"] {
+    for part in ["saved.params", cause, "a good copy"] {
         assert!(message.contains(part), "{message:?} lacks {part:?}");
     }
 }

@@ -3,7 +3,7 @@
 //! Nothing in the proving path uses this module. The library keeps process-wide state: it reads
 //! its settings once and caches keys by sector size.
 
-mod sealing;
+pub(crate) mod sealing;
 pub(crate) mod stock;
 
 use cuzk_core::{Error, Result};

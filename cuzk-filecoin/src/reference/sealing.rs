@@ -21,8 +21,6 @@ use crate::fixture::{random_node, seeded_rng};
 use crate::registry::prover_id;
 use crate::{CircuitId, Kind, Submission, file};
 
-const SECTOR_BYTES: u64 = filecoin_proofs::SECTOR_SIZE_2_KIB;
-
 /// A request that can be made from really sealed 2 KiB sectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -104,6 +102,13 @@ pub fn seal_sector(miner: u64, sector: u64) -> Result<(TempDir, [u8; 32])> {
     Ok((sealed.files.folder, sealed.commitments.comm_r))
 }
 
+/// The request for an interactive PoRep of 8 MiB, whose trees have the same type as those of 2 KiB.
+#[cfg(test)]
+pub(crate) fn seal_8_mib(miner: u64, sector: u64) -> Result<Vec<u8>> {
+    let rng = seeded_rng(Sample::Porep.circuit(), miner, sector);
+    Sealer { miner, sector, rng }.porep(RegisteredSealProof::StackedDrg8MiBV1_1).map_err(not_sealed)
+}
+
 fn not_sealed(cause: impl std::fmt::Display) -> Error {
     Error::Input(format!("Filecoin's library could not seal a sector: {cause:#}"))
 }
@@ -115,15 +120,15 @@ struct Files {
 }
 
 impl Files {
-    fn with_random_data(rng: &mut ChaCha8Rng) -> Fallible<Self> {
+    fn with_random_data(rng: &mut ChaCha8Rng, bytes: u64) -> Fallible<Self> {
         let folder = tempfile::tempdir()?;
-        let size = UnpaddedBytesAmount::from(PaddedBytesAmount(SECTOR_BYTES));
+        let size = UnpaddedBytesAmount::from(PaddedBytesAmount(bytes));
         let (mut data, mut padded) = (vec![0; size.into()], Vec::new());
         rng.fill_bytes(&mut data);
         let (piece, _) = filecoin_proofs::add_piece(&data[..], &mut padded, size, &[])?;
         let files = Self { folder, pieces: [piece] };
         fs::write(files.data(), padded)?;
-        File::create(files.replica())?.set_len(SECTOR_BYTES)?;
+        File::create(files.replica())?.set_len(bytes)?;
         fs::create_dir(files.cache())?;
         Ok(files)
     }
@@ -155,7 +160,8 @@ struct Sealer {
 
 impl Sealer {
     fn pre_commit(&mut self, proof: RegisteredSealProof, sector: SectorId) -> Fallible<Sealed> {
-        let (files, ticket) = (Files::with_random_data(&mut self.rng)?, self.rng.r#gen());
+        let files = Files::with_random_data(&mut self.rng, proof.sector_size().into())?;
+        let ticket = self.rng.r#gen();
         let config = proof.as_v1_config();
         let labels = filecoin_proofs::seal_pre_commit_phase1::<_, _, _, SectorShape2KiB>(
             &config,
@@ -202,16 +208,21 @@ impl Sealer {
             commitments,
             &files.pieces,
         )?;
+        let bytes = proof.sector_size().into();
+        let named_for_size = match bytes {
+            filecoin_proofs::SECTOR_SIZE_8_MIB => VanillaSealProof::StackedDrg8MiBV1,
+            _ => VanillaSealProof::StackedDrg2KiBV1,
+        };
         let output = SealCommitPhase1Output {
             registered_proof: proof,
-            vanilla_proofs: VanillaSealProof::StackedDrg2KiBV1(output.vanilla_proofs),
+            vanilla_proofs: named_for_size(output.vanilla_proofs),
             comm_r: output.comm_r,
             comm_d: output.comm_d,
             replica_id: output.replica_id,
             seed: output.seed,
             ticket,
         };
-        Ok(file::wrap(&file::to_json(&output), sector, SECTOR_BYTES))
+        Ok(file::wrap(&file::to_json(&output), sector, bytes))
     }
 
     fn post(&mut self, kind: Kind, proof: RegisteredPoStProof, count: u64) -> Fallible<Vec<u8>> {
@@ -242,7 +253,7 @@ impl Sealer {
         let proof = RegisteredSealProof::StackedDrg2KiBV1_1;
         let config = SectorUpdateConfig::from_porep_config(&proof.as_v1_config());
         let Sealed { files: old, commitments, .. } = self.pre_commit(proof, self.sector.into())?;
-        let new = Files::with_random_data(&mut self.rng)?;
+        let new = Files::with_random_data(&mut self.rng, proof.sector_size().into())?;
         let encoded = filecoin_proofs::encode_into::<SectorShape2KiB>(
             &config,
             &new.replica(),

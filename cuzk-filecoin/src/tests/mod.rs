@@ -5,6 +5,7 @@ mod keys;
 mod mutations;
 mod proofs;
 mod refusals;
+mod terms;
 
 use std::sync::OnceLock;
 

@@ -46,6 +46,7 @@ pub(super) fn cases() -> Vec<Case> {
             |subject, circuit| like_bellperson(circuit, 1)?(subject),
         ),
         Case::new("proof/bad-tasks-fail-alone", Medium, Points, move |_| bad_tasks(mixed)),
+        Case::new("proof/cancelled-and-sent-again", Medium, Points, move |_| sent_again(mixed)),
         Case::new("proof/fresh-blinding", Medium, Points, move |_| fresh_blinding(mixed)),
         Case::new("proof/key-cut-while-in-use", Medium, Points, move |_| cut_key(mixed)),
         Case::new("key/proves-in-bellperson", Medium, Arithmetic, move |_| {
@@ -172,6 +173,35 @@ fn bad_tasks(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<(
             ] => same_proof(before.clone(), &first.1).and(same_proof(after.clone(), &last.1)),
             other => anyhow::bail!("the batch gave {other:?}"),
         }
+    })
+}
+
+/// On a backend that shares passes, a task that is cancelled beside a live one gets its sums and
+/// keeps them. It is sent again before, after and without a task that has none.
+fn sent_again(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<()>> {
+    let reference = Reference::new(circuit)?;
+    let (proved, cancel) = ([reference.proved(1)?, reference.proved(2)?], Cancel::default());
+    cancel.cancel();
+    Ok(move |subject: &dyn Subject| {
+        let (prover, [(kept, _), (other, _)]) = (subject.prover(), &proved);
+        let key = reference.load(prover)?;
+        // Without fixed blinding there is no sum over B in G1 to keep.
+        let unblinded = |task: &Task| Task::new(task.witness.clone());
+        for (first, order) in [
+            ([kept.clone(), other.clone()], &[0, 1][..]),
+            ([kept.clone(), other.clone()], &[1, 0]),
+            ([kept, other].map(unblinded), &[0]),
+        ] {
+            let [stopped, live] = first;
+            let stopped = stopped.with_cancel(cancel.clone());
+            let outcomes = block_on(prover.prove(&key, vec![stopped, live]));
+            ensure!(matches!(outcomes[..], [Err(Error::Cancelled), Ok(_)]), "{outcomes:?}");
+            let tasks = order.iter().map(|&index| proved[index].0.clone()).collect();
+            for (proof, &index) in block_on(prover.prove(&key, tasks)).into_iter().zip(order) {
+                same_proof(proof, &proved[index].1)?;
+            }
+        }
+        Ok(())
     })
 }
 
