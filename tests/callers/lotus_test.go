@@ -27,7 +27,7 @@ var (
 )
 
 // worker starts one that logs all it can, and checks at the end that no token is among that.
-func worker(t *testing.T, apiInfo, state string, flags ...string) *process {
+func worker(t testing.TB, apiInfo, state string, flags ...string) *process {
 	command := program("cuzk", slices.Concat([]string{"lotus-worker", "--listen", "127.0.0.1:0", "--state", state}, flags)...)
 	command.Env = append(os.Environ(), apiInfo, "RUST_LOG=debug,cuzk_lotus=trace,jsonrpsee=trace,reqwest=trace,hyper_util=trace")
 	p := start(t, command)

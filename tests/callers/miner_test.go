@@ -37,11 +37,12 @@ type returned struct {
 // miner serves Lotus's own API type behind Lotus's own permissions, and calls workers with Lotus's
 // own client. Lotus's sealing manager needs filecoin-ffi, so the tests take its place.
 type miner struct {
-	t       *testing.T
-	address string
-	server  *http.Server
-	joined  chan joinedWorker
-	results chan returned
+	t          testing.TB
+	sectorSize abi.SectorSize
+	address    string
+	server     *http.Server
+	joined     chan joinedWorker
+	results    chan returned
 
 	lock    sync.Mutex
 	sectors map[abi.SectorNumber]sector
@@ -54,8 +55,8 @@ type joinedWorker struct {
 	url string
 }
 
-func newMiner(t *testing.T) *miner {
-	m := &miner{t: t, address: "127.0.0.1:0", joined: make(chan joinedWorker, 16), results: make(chan returned, 16)}
+func newMiner(t testing.TB) *miner {
+	m := &miner{t: t, sectorSize: 2048, address: "127.0.0.1:0", joined: make(chan joinedWorker, 16), results: make(chan returned, 16)}
 	m.start()
 	t.Cleanup(m.stop)
 	return m
@@ -76,7 +77,7 @@ func rights(_ context.Context, token string) ([]auth.Permission, error) {
 	return nil, fmt.Errorf("JWT verification of %s failed", token)
 }
 
-func dialWorker(t *testing.T, url, token string) api.Worker {
+func dialWorker(t testing.TB, url, token string) api.Worker {
 	header := http.Header{"Authorization": {"Bearer " + token}}
 	worker, closer, err := client.NewWorkerRPCV0(context.Background(), url, header)
 	require.NoError(t, err)
@@ -95,7 +96,7 @@ func (m *miner) start() {
 	node.CommonStruct.Internal.AuthVerify = rights
 	node.CommonStruct.Internal.Session = func(context.Context) (uuid.UUID, error) { return session, nil }
 	calls.ActorAddress = func(context.Context) (address.Address, error) { return address.NewIDAddress(uint64(minerID)) }
-	calls.ActorSectorSize = func(context.Context, address.Address) (abi.SectorSize, error) { return 2048, nil }
+	calls.ActorSectorSize = func(context.Context, address.Address) (abi.SectorSize, error) { return m.sectorSize, nil }
 	calls.WorkerConnect, calls.StorageFindSector = m.workerConnect, m.findSector
 	calls.ReturnSealCommit2 = func(_ context.Context, call storiface.CallID, proof storiface.Proof, err *storiface.CallError) error {
 		m.results <- returned{call, proof, err}
@@ -128,7 +129,7 @@ func (m *miner) workerConnect(ctx context.Context, url string) error {
 }
 
 // workers waits for so many to join, and gives them by the tasks that they take.
-func (m *miner) workers(t *testing.T, count int) map[sealtasks.TaskType]joinedWorker {
+func (m *miner) workers(t testing.TB, count int) map[sealtasks.TaskType]joinedWorker {
 	byTask := map[sealtasks.TaskType]joinedWorker{}
 	for range count {
 		worker := receive(t, m.joined)

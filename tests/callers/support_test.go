@@ -57,6 +57,8 @@ type sector struct {
 	Number abi.SectorNumber `json:"number"`
 	CommR  [32]byte         `json:"comm_r"`
 	Folder string           `json:"folder"`
+	// For a made-up sector, which has no files.
+	vanilla []byte
 }
 
 func seal(t *testing.T, numbers ...abi.SectorNumber) []sector {
@@ -82,6 +84,9 @@ func challenges(t *testing.T, proof abi.RegisteredPoStProof, sectors []sector) (
 }
 
 func vanillaProof(proof abi.RegisteredPoStProof, s sector, leaves []uint64) (vanilla []byte, err error) {
+	if s.vanilla != nil {
+		return s.vanilla, nil
+	}
 	err = library(&vanilla, "vanilla", object{"proof": proof, "sector": s, "leaves": leaves})
 	return vanilla, err
 }
@@ -128,7 +133,7 @@ type process struct {
 	ended chan struct{}
 }
 
-func start(t *testing.T, command *exec.Cmd) *process {
+func start(t testing.TB, command *exec.Cmd) *process {
 	p := &process{Cmd: command, ended: make(chan struct{})}
 	command.Stderr = p
 	require.NoError(t, command.Start())
@@ -186,7 +191,7 @@ func (p *process) exitCode(t *testing.T) int {
 	return p.ProcessState.ExitCode()
 }
 
-func receive[T any](t *testing.T, from <-chan T) (value T) {
+func receive[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:

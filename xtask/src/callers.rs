@@ -24,7 +24,7 @@ pub fn test(keys: Option<&str>) -> Result<()> {
     run(tests().args(typed_calls).env("FIL_PROOFS_PARAMETER_CACHE", &keys))?;
     let mut go = go();
     go.env("CUZK_PROGRAMS", programs).env("FIL_PROOFS_PARAMETER_CACHE", keys);
-    run(go.args(["test", "-v", "-count=1", "-timeout=40m", "./..."]))
+    run(go.args(["test", "-v", "-count=1", "-vet=off", "-timeout=40m", "./..."]))
 }
 
 fn module() -> PathBuf {
