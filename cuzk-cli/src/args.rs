@@ -49,8 +49,7 @@ impl DeviceArgs {
 
     /// A second prover on the device of `first`, whose kernels overtake those of `first`.
     pub fn open_urgent(&self, first: &dyn Prover) -> Result<Arc<dyn Prover>> {
-        let (device, mut options) = (first.device(), self.options());
-        (options.backend, options.device) = (device.backend.parse()?, Some(device.index));
+        let mut options = self.options().on(&first.device())?;
         (options.urgent, options.memory_limit) = (true, None);
         Ok(cuzk::open(options)?.value)
     }

@@ -87,8 +87,7 @@ impl Memcheck {
 }
 
 fn try_card(device: &Device) -> Option<DeviceMemory> {
-    let mut options = Options::from(device.backend.parse::<BackendChoice>().ok()?);
-    options.device = Some(device.index);
+    let mut options = Options::default().on(device).ok()?;
     options.kernel_cache = kernel_cache();
     let opened =
         cuzk::open(options).inspect_err(|why| note(format_args!("warning: {device}: {why}")));

@@ -89,8 +89,7 @@ fn worker(options: Options, role: Role, config: &Gpus) -> cuzk::Result<(Worker, 
 }
 
 pub fn options(config: &Gpus, device: &Device) -> cuzk::Result<Options> {
-    let mut options = Options::from(device.backend.parse::<BackendChoice>()?);
-    options.device = Some(device.index);
+    let mut options = Options::default().on(device)?;
     options.memory_limit = config.vram_limit.map(|limit| limit.0.0);
     options.kernel_cache = config.kernel_cache.clone();
     options.portable_arithmetic = config.portable_arithmetic;

@@ -73,6 +73,14 @@ pub struct Options {
     pub pool: Option<Arc<ThreadPool>>,
 }
 
+impl Options {
+    /// The same options for a device that was listed, or that a prover is on.
+    #[doc(hidden)]
+    pub fn on(self, device: &Device) -> Result<Self> {
+        Ok(Self { backend: device.backend.parse()?, device: Some(device.index), ..self })
+    }
+}
+
 impl From<BackendChoice> for Options {
     fn from(backend: BackendChoice) -> Self {
         Self { backend, ..Self::default() }

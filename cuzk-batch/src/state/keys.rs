@@ -79,6 +79,10 @@ impl Slot {
 }
 
 impl Lane {
+    pub(super) fn works_on_host(&self) -> bool {
+        self.pinned.is_none()
+    }
+
     pub(super) fn is_loading(&self) -> bool {
         self.slots.values().any(|slot| matches!(slot, Slot::Loading { .. }))
     }

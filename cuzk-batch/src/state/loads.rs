@@ -38,7 +38,7 @@ impl State {
         let first =
             self.ids(|entry| entry.key.name == *name && entry.is_waiting()).first().copied();
         first.inspect(|first| self.withdraw_calls(lane, first.priority()));
-        let decoded = if self.lanes[lane].pinned.is_none() { key_bytes } else { 0 };
+        let decoded = if self.lanes[lane].works_on_host() { key_bytes } else { 0 };
         let budget = self.config.memory_budget;
         while self.memory().used() + decoded > budget {
             if self.evict_idle_key(|other| other != &**name) {
@@ -96,9 +96,10 @@ impl State {
                     state.has_proved &= std::mem::replace(&mut state.written, written) == written;
                 }
                 let Placement { resident_bytes, streamed_bytes } = key.placement();
-                let host_bytes = if pinned.is_none() { resident_bytes } else { 0 }
-                    + if written.is_some() { 0 } else { streamed_bytes };
                 self.lanes[lane].pinned = pinned;
+                let decoded = if self.lanes[lane].works_on_host() { resident_bytes } else { 0 };
+                // A key that has no file is streamed from the host's memory.
+                let host_bytes = decoded + if written.is_some() { 0 } else { streamed_bytes };
                 Slot::Loaded { key, host_bytes, is_trusted: true, crowding: None }
             }
             Err(Cause::OutOfDeviceMemory { .. }) if has_rivals => Slot::Cramped,
