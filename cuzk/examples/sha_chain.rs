@@ -1,8 +1,10 @@
 //! Proves a chain of SHA-256 hashes that is written as repeated blocks, and times that beside the
 //! same circuit written out.
 //!
-//! `cargo run --release --example sha_chain -- HASHES PROOFS`. 160 hashes are about 2^22 rows.
+//! `cargo run --release --example sha_chain -- HASHES PROOFS [KEY]`. 160 hashes are about 2^22
+//! rows. The key is saved in the file KEY, for other provers to be timed with.
 
+use std::io::Write;
 use std::time::Instant;
 
 use cuzk::bellperson::gadgets::boolean::{AllocatedBit, Boolean};
@@ -91,6 +93,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let size @ (hashes, _) = (argument(1, "8").parse()?, argument(2, "4").parse()?);
     // One key serves both forms, since they are one circuit.
     let key = CircuitProver::generate(move || Repeated(Chain { secret: None, hashes }))?;
+    if let Some(path) = std::env::args_os().nth(3) {
+        std::fs::File::create_new(path)?.write_all(key.parameters().as_bytes())?;
+    }
     time(("written out", |chain| Repeated(chain).written_out()), &key, size)?;
     Ok(time(("repeated", Repeated), &key, size)?)
 }

@@ -4,14 +4,14 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bellperson::groth16;
-use blstrs::{Bls12, Scalar};
+use blstrs::Scalar;
 use clap::Parser;
+use cuzk_peer::{Log, name, open_key};
 use filecoin_proofs::parameters::public_params;
 use filecoin_proofs::{
     DefaultPieceHasher, DefaultTreeDomain, PoRepConfig, SECTOR_SIZE_32_GIB, SECTOR_SIZE_64_GIB,
@@ -22,15 +22,6 @@ use storage_proofs_core::api_version::ApiVersion;
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_core::merkle::MerkleTreeTrait;
 use storage_proofs_porep::stacked::{PublicInputs, StackedCompound, Tau};
-
-fn name() -> &'static str {
-    let no_gpu = std::env::var("BELLMAN_NO_GPU").is_ok_and(|value| value != "0");
-    match (cfg!(feature = "supraseal"), cfg!(feature = "opencl") && !no_gpu) {
-        (true, _) => "bellperson with SupraSeal",
-        (false, true) => "bellperson on OpenCL",
-        (false, false) => "bellperson on the CPU",
-    }
-}
 
 /// Times bellperson on a PoRep request. The blinding is fixed, so that proofs can be compared.
 #[derive(Parser)]
@@ -65,30 +56,8 @@ struct Phase1Out<Tree: MerkleTreeTrait> {
     seed: [u8; 32],
 }
 
-/// Shows bellperson's own timings, and notices when it warns that it has left the GPU.
-struct Log(AtomicBool);
-
-static WARNED: Log = Log(AtomicBool::new(false));
-
-impl log::Log for Log {
-    fn enabled(&self, metadata: &log::Metadata) -> bool {
-        metadata.target().starts_with("bellperson")
-    }
-
-    fn log(&self, record: &log::Record) {
-        if self.enabled(record.metadata()) {
-            eprintln!("{}: {}", record.level(), record.args());
-            self.0.fetch_or(record.level() <= log::Level::Warn, Ordering::Relaxed);
-        }
-    }
-
-    fn flush(&self) {}
-}
-
 fn main() -> Result<()> {
     let options = Options::parse();
-    log::set_logger(&WARNED).map_err(|cause| anyhow::anyhow!("{cause}"))?;
-    log::set_max_level(log::LevelFilter::Info);
     let request = fs::read(&options.request).with_context(|| format!("{:?}", options.request))?;
     let wrapper: Wrapper = serde_json::from_slice(&request).context("the request's wrapper")?;
     match wrapper.sector_size {
@@ -102,6 +71,7 @@ fn measure<Tree>(options: &Options, wrapper: &Wrapper) -> Result<()>
 where
     Tree: MerkleTreeTrait<Hasher = filecoin_proofs::DefaultTreeHasher> + 'static,
 {
+    let log = Log::start()?;
     let request: Phase1Out<Tree> =
         serde_json::from_slice(&BASE64_STANDARD.decode(&wrapper.phase1_out)?)?;
     let partitions = request.vanilla_proofs.values().next();
@@ -118,10 +88,7 @@ where
     };
 
     let started = Instant::now();
-    #[cfg(feature = "supraseal")]
-    let key = groth16::SuprasealParameters::<Bls12>::new(options.key.clone())?;
-    #[cfg(not(feature = "supraseal"))]
-    let key = groth16::Parameters::<Bls12>::build_mapped_parameters(options.key.clone(), false)?;
+    let key = open_key(&options.key)?;
     let load_seconds = started.elapsed().as_secs_f64();
 
     let (mut prove_seconds, mut bytes) = (Vec::new(), Vec::new());
@@ -143,7 +110,7 @@ where
         bytes.clear();
         proofs.iter().try_for_each(|proof| proof.write(&mut bytes))?;
     }
-    ensure!(!WARNED.0.load(Ordering::Relaxed), "bellperson warned, so it may have left the GPU");
+    log.check_no_warning()?;
 
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
