@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use tokio::time::{sleep, timeout};
 
 use crate::grpc::{FAILED, Grpc, Submit};
-use crate::server::{Server, eventually};
+use crate::server::{SERVE, Server, eventually};
 use crate::support::{Scratch, id, submission};
 use crate::upload::{POREP, Sender, WINDOW_POST, start_of};
 
@@ -96,13 +96,14 @@ impl Soak {
             eventually("the key", async || self.grpc.ask("PreloadSRS", circuit).await.is_ok())
                 .await;
         }
-        sleep(Duration::from_secs(4)).await;
         let metric = async |name| self.grpc.metric(name).await;
         let holds_only_keys = async || {
             metric("cuzk_memory_used_bytes").await == metric("cuzk_memory_keys_bytes").await
         };
         eventually("the jobs' memory", holds_only_keys).await;
         self.server.until_health(&["ok"]).await;
+        // Tokio keeps a spare thread for 10 s.
+        sleep(Duration::from_secs(12)).await;
         let count = |what| {
             fs::read_dir(format!("/proc/{}/{what}", self.server.process.0.id())).unwrap().count()
         };
@@ -115,7 +116,11 @@ impl Soak {
 async fn soak_answers_every_job_and_leaves_memory_and_descriptors_flat() {
     let scratch = Scratch::new();
     CIRCUITS.into_iter().for_each(|circuit| scratch.add_key(circuit));
-    let server = scratch.serve("daemon.max_results = 50\nlogging.level = 'debug'");
+    scratch.configure("daemon.max_results = 50\nlogging.level = 'debug'");
+    let mut serve = scratch.command(&format!("serve {SERVE} --allow-dev-params"));
+    // glibc keeps up to 64 MiB of free memory at the top of each further arena, even after a trim.
+    // That comes and goes, and would hide a leak.
+    let server = Server::start(serve.env("MALLOC_ARENA_MAX", "1"));
     let soak = Soak { grpc: server.connect().await, server, scratch, retries: Cell::new(0) };
     let (mut rng, mut mishaps, mut readings) = (ChaCha8Rng::seed_from_u64(0), 0, Vec::new());
     for round in 0..ROUNDS {
