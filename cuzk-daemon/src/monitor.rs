@@ -11,6 +11,7 @@ use axum::routing::get;
 use axum::{Json, Router, middleware};
 use cuzk::batch::ProcessMemory;
 use sd_notify::NotifyState;
+use tokio::sync::Mutex;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tracing::{info, warn};
@@ -18,6 +19,7 @@ use tracing::{info, warn};
 use crate::health::{self, Health};
 use crate::page;
 use crate::service::Daemon;
+use crate::status::Snapshot;
 use crate::wire::proving_engine_server::SERVICE_NAME;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -30,19 +32,38 @@ pub fn tell_systemd(state: NotifyState) {
     let _ = sd_notify::notify(&[state]);
 }
 
-pub async fn set_serving(reporter: &HealthReporter, is_serving: bool) {
-    let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
-    reporter.set_service_status("", status).await;
-    reporter.set_service_status(SERVICE_NAME, status).await;
+/// The gRPC health service, and whether it last said that the daemon serves.
+pub struct GrpcHealth(Mutex<(HealthReporter, Option<bool>)>);
+
+impl GrpcHealth {
+    pub fn new(reporter: HealthReporter) -> Self {
+        Self(Mutex::new((reporter, None)))
+    }
+
+    /// Publishes the present verdict. It is drawn under the lock, so that an older one from
+    /// another task cannot land on top of it.
+    pub async fn update<'a>(&self, daemon: &'a Daemon) -> Snapshot<'a> {
+        let (reporter, said) = &mut *self.0.lock().await;
+        let snapshot = daemon.snapshot();
+        let is_serving = snapshot.health.is_serving();
+        if *said != Some(is_serving) {
+            let status =
+                if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+            reporter.set_service_status("", status).await;
+            reporter.set_service_status(SERVICE_NAME, status).await;
+            *said = Some(is_serving);
+        }
+        snapshot
+    }
 }
 
 /// Runs for as long as the daemon does. A snapshot needs every lock that a job needs, so the
 /// watchdog goes unfed if any of them is stuck.
-pub async fn watch(daemon: Arc<Daemon>, reporter: HealthReporter) {
+pub async fn watch(daemon: Arc<Daemon>, grpc_health: Arc<GrpcHealth>) {
     let (mut known, has_watchdog) = (None::<Health>, sd_notify::watchdog_enabled().is_some());
     let mut after_trim = 0;
     loop {
-        let snapshot = daemon.snapshot();
+        let snapshot = grpc_health.update(&daemon).await;
         let proved = snapshot.scheduler.workers.iter().map(|worker| worker.proved).sum();
         daemon.counters.history().sample(daemon.started.elapsed(), proved);
         if snapshot.scheduler.jobs.is_empty()
@@ -53,9 +74,6 @@ pub async fn watch(daemon: Arc<Daemon>, reporter: HealthReporter) {
         }
         let health = snapshot.health;
         if known.as_ref() != Some(&health) {
-            if known.as_ref().map(Health::is_serving) != Some(health.is_serving()) {
-                set_serving(&reporter, health.is_serving()).await;
-            }
             let (state, reasons) = (health.state().name(), health.to_string());
             match health.state() {
                 health::State::Ok => info!(state, "health"),

@@ -26,7 +26,7 @@ use crate::intake::{self, Intake};
 use crate::jobs::Jobs;
 use crate::listen::{Port, bind_unix};
 use crate::metrics::Counters;
-use crate::monitor::{self, set_serving, tell_systemd};
+use crate::monitor::{self, GrpcHealth, tell_systemd};
 use crate::service::Daemon;
 use crate::wire::DESCRIPTORS;
 use crate::wire::proving_engine_server::ProvingEngineServer;
@@ -117,7 +117,8 @@ async fn run(
         tokio::spawn(axum::serve(port, monitor::routes(daemon.clone())).into_future());
     }
     let (routes, health) = grpc_routes(daemon.clone()).map_err(io::Error::other)?;
-    set_serving(&health, false).await;
+    let health = Arc::new(GrpcHealth::new(health));
+    health.update(&daemon).await;
     tokio::spawn(monitor::watch(daemon.clone(), health.clone()));
     let (stop, stopping) = oneshot::channel();
     // Calls are taken at once, so that no PoSt waits for another key's load.
@@ -127,7 +128,7 @@ async fn run(
         let same_engine = engine.clone();
         spawn_blocking(move || same_engine.ready_keys()).await.map_err(io::Error::other)?;
         daemon.is_ready.store(true, Ordering::Relaxed);
-        set_serving(&health, daemon.snapshot().health.is_serving()).await;
+        health.update(&daemon).await;
         tell_systemd(NotifyState::Ready);
         info!("ready on {address}");
         std::future::pending().await
@@ -138,7 +139,7 @@ async fn run(
         fault = until(|| fatal_fault(engine.prover.scheduler(), config.gpus.cpu_fallback)) => Err(fault),
     };
     jobs.stop_intake();
-    set_serving(&health, false).await;
+    health.update(&daemon).await;
     tell_systemd(NotifyState::Stopping);
     info!(jobs = jobs.counts().1, "draining");
     tokio::select! {
