@@ -44,6 +44,8 @@ pub use engine::Groth16;
 pub use error::{Error, Result};
 pub use host::{HostMemory, ProcessMemory};
 pub use keyfile::{Parameters, read_verifying_key, write_verifying_key};
+#[doc(hidden)]
+pub use pages::reserve as reserve_huge;
 pub use prover::{
     Blinding, Cancel, Device, DeviceMemory, LoadedKey, Placement, Progress, Prover, Task,
 };

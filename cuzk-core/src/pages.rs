@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 
 /// Reserves room for `additional` items, in huge pages where the system has them.
-pub(crate) fn reserve<T>(vector: &mut Vec<T>, additional: usize) {
+pub fn reserve<T>(vector: &mut Vec<T>, additional: usize) {
     vector.reserve(additional);
     #[cfg(target_os = "linux")]
     {

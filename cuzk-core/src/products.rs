@@ -5,12 +5,13 @@ use ff::Field;
 use rayon::prelude::*;
 
 use crate::shape::{Matrix, Section, Term};
-use crate::{Error, Result, Shape, Witness, WitnessPart};
+use crate::{Error, Result, Shape, Witness, WitnessPart, pages};
 
 impl Shape {
     /// `matrix` times `witness`, padded with zeros to the size of the domain.
     pub fn multiply(&self, matrix: Matrix, witness: &Witness) -> Vec<Scalar> {
-        let mut product = Vec::with_capacity(self.domain_size());
+        let mut product = Vec::new();
+        pages::reserve(&mut product, self.domain_size());
         for section in &self.sections {
             let rows = section.row_range().into_par_iter();
             product.par_extend(rows.map(|row| self.dot(section, matrix, row, witness)));

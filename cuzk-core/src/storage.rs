@@ -165,8 +165,8 @@ pub(crate) fn write_at(mut file: &File, offset: usize, bytes: &[u8]) -> io::Resu
 }
 
 #[cfg(not(unix))]
-fn seek(mut file: &File, offset: usize) -> io::Result<std::sync::MutexGuard<'static, ()>> {
-    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let turn = crate::TURN.lock();
+fn seek(mut file: &File, offset: usize) -> io::Result<parking_lot::MutexGuard<'static, ()>> {
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let turn = TURN.lock();
     io::Seek::seek(&mut file, io::SeekFrom::Start(offset as u64)).map(|_| turn)
 }

@@ -36,6 +36,17 @@ impl<F: Coordinate> Affine<F> {
         Some(F::from_blstrs(&point))
     }
 
+    /// Fills `points` from `bytes`, or gives the index of the first that is damaged.
+    pub fn decode_all(bytes: &[u8], points: &mut [Self]) -> Result<(), usize> {
+        if !F::decode_in_lanes(bytes, points) {
+            let encodings = bytes.chunks(bytes.len() / points.len()).enumerate();
+            for (point, (index, encoding)) in points.iter_mut().zip(encodings) {
+                *point = Self::decode(encoding).ok_or(index)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn encode(&self, out: &mut [u8]) {
         out.copy_from_slice(F::to_blstrs(self).to_uncompressed().as_ref());
     }

@@ -59,8 +59,12 @@ pub(crate) struct Buckets<F> {
 
 impl<F: Coordinate> Buckets<F> {
     pub fn new(count: usize) -> Self {
+        // Buckets are visited at random, and small pages would overflow the TLB.
+        let mut points = Vec::new();
+        cuzk_core::reserve_huge(&mut points, count);
+        points.resize(count, Affine::default());
         Self {
-            points: vec![Affine::default(); count],
+            points,
             occupied: vec![false; count],
             pairs: Vec::new(),
             spare: Vec::new(),

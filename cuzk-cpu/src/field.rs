@@ -38,6 +38,11 @@ pub(crate) trait Coordinate: Copy + Default + PartialEq + Send + Sync {
         0
     }
 
+    /// Fills `points` from `bytes` if vector instructions can, and says whether they did.
+    fn decode_in_lanes(_bytes: &[u8], _points: &mut [Affine<Self>]) -> bool {
+        false
+    }
+
     #[inline(always)]
     fn negate_if(&self, negate: bool) -> Self {
         let zero = &Self::default();
@@ -89,12 +94,12 @@ macro_rules! result_of {
 macro_rules! coordinate {
     (
         $field:ty, $group:ty, $affine:ty, |$element:ident| $low_limb:expr,
-        $add:ident, $sub:ident, $mul:ident, $square:ident, $inverse:ident $(; $more:item)?
+        $add:ident, $sub:ident, $mul:ident, $square:ident, $inverse:ident $(; $($more:item)*)?
     ) => {
         impl Coordinate for $field {
             type Group = $group;
 
-            $($more)?
+            $($($more)*)?
 
             #[inline(always)]
             fn add(&self, other: &Self) -> Self {
@@ -156,6 +161,11 @@ coordinate! {
     #[cfg(target_arch = "x86_64")]
     fn add_in_lanes(pairs: &mut [Pair<Self>]) -> usize {
         crate::lanes::add_pairs(pairs)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn decode_in_lanes(bytes: &[u8], points: &mut [Affine<Self>]) -> bool {
+        crate::lanes::decode(bytes).map(|group| points.copy_from_slice(&group)).is_some()
     }
 }
 coordinate! {

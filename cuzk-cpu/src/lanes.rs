@@ -1,12 +1,49 @@
-//! Picks the vector instructions that add points of G1 on this processor.
+//! Picks the vector instructions that this processor has.
 
+use blstrs::Scalar;
+
+use crate::affine::Affine;
 use crate::buckets::Pair;
-use crate::field::Fp;
+use crate::field::{Fp, MODULUS};
 use crate::{avx2, ifma};
 
 /// Sets `p` to `p + q` in as many of the first pairs as it can, and says how many that was.
 pub(crate) fn add_pairs(pairs: &mut [Pair<Fp>]) -> usize {
     if ifma::is_present() { with_ifma(pairs) } else { with_avx2(pairs) }
+}
+
+/// Transforms `values` if it can, and says whether it did.
+pub(crate) fn transform<const REVERSING: bool>(
+    values: &mut [Scalar],
+    root: Scalar,
+    scale: Scalar,
+) -> bool {
+    // A shorter one is mostly setting up, and has too few bands to share among threads.
+    let can = values.len() >= 1 << 12 && avx2::is_present();
+    if can {
+        // SAFETY: the processor has AVX2 and FMA.
+        unsafe { avx2::transform::<REVERSING>(values, root, scale) };
+    }
+    can
+}
+
+/// Decodes a whole group of points if it can: none may be the identity or damaged.
+pub(crate) fn decode(bytes: &[u8]) -> Option<[Affine<Fp>; avx2::LANES]> {
+    let numbers: &[[u8; 48]; 2 * avx2::LANES] = bytes.as_chunks().0.try_into().ok()?;
+    let number = |index: usize| {
+        let words = numbers[index].as_chunks().0;
+        Fp { l: std::array::from_fn(|word| u64::from_be_bytes(words[5 - word])) }
+    };
+    let plain = std::array::from_fn(|lane| Affine { x: number(2 * lane), y: number(2 * lane + 1) });
+    // A flag in the top bits fails this too.
+    let is_small = |point: &Affine<Fp>| point.x.l[5].max(point.y.l[5]) < MODULUS[5];
+    // blst refuses the two points with x = 0, whose order is three.
+    let is_usual = |point: &Affine<Fp>| is_small(point) && point.x.l[0] != 0;
+    if !plain.iter().all(is_usual) || !avx2::is_present() {
+        return None;
+    }
+    // SAFETY: the processor has AVX2 and FMA.
+    unsafe { avx2::decode_group(&plain) }
 }
 
 fn with_ifma(pairs: &mut [Pair<Fp>]) -> usize {
@@ -35,10 +72,15 @@ fn chords<const LANES: usize>(pairs: &mut [Pair<Fp>]) -> Option<&mut [[Pair<Fp>;
 
 #[cfg(test)]
 mod tests {
+    use blstrs::G1Projective;
+    use cuzk_core::backend::{geometric_series, root_of_unity};
+    use ff::{Field, PrimeField};
+    use group::{Curve, Group};
+
     use super::*;
-    use crate::affine::Affine;
     use crate::buckets::add_one_by_one;
     use crate::field::Coordinate;
+    use crate::ntt::one_by_one;
 
     /// Every choice of four coordinates from some that strain the bounds. The chord's formula
     /// does not need its points to be on the curve.
@@ -78,5 +120,55 @@ mod tests {
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn avx2_adds_as_blst_does() {
         check(with_avx2, 16);
+    }
+
+    fn check_transform<const REVERSING: bool>(values: &[Scalar], scale: Scalar) {
+        let (mut found, mut expected) = (values.to_vec(), values.to_vec());
+        let root = root_of_unity(values.len().ilog2());
+        assert!(transform::<REVERSING>(&mut found, root, scale));
+        one_by_one::<REVERSING>(&mut expected, root, scale);
+        assert!(found == expected, "{} values from {:?}", values.len(), values[0]);
+    }
+
+    #[test]
+    #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
+    fn avx2_transforms_as_blst_does() {
+        let largest = -Scalar::from(blst::blst_fr { l: [1, 0, 0, 0] });
+        let series = [(Scalar::ZERO, 1), (largest, 1), (Scalar::DELTA, 0), (Scalar::DELTA, 7)];
+        for ((first, ratio), size) in
+            series.into_iter().flat_map(|it| [12, 13, 16].map(|n| (it, n)))
+        {
+            let values = geometric_series(first, ratio.into(), 1 << size);
+            check_transform::<true>(&values, Scalar::TWO_INV);
+            check_transform::<false>(&values, Scalar::ONE);
+        }
+    }
+
+    #[test]
+    #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
+    fn avx2_decodes_as_blst_does_and_takes_no_point_that_blst_refuses() {
+        let point = |index: u64| (G1Projective::generator() * Scalar::from(index)).to_affine();
+        let good: Vec<_> = (1..=16).flat_map(|index| point(index).to_uncompressed()).collect();
+        for (found, bytes) in decode(&good).unwrap().iter().zip(good.chunks(96)) {
+            let expected = Affine::<Fp>::decode(bytes).unwrap();
+            assert_eq!((found.x, found.y), (expected.x, expected.y));
+        }
+        for bit in 0..8 * good.len() {
+            let mut bad = good.clone();
+            bad[bit / 8] ^= 1 << (bit % 8);
+            assert!(decode(&bad).is_none(), "bit {bit}");
+        }
+        // The last point's y plus p, and then (0, 2), both of which satisfy the curve's equation.
+        let (mut bad, mut carry) = (good.clone(), false);
+        for (word, limb) in bad.as_chunks_mut().0.iter_mut().rev().zip(MODULUS) {
+            let sum;
+            (sum, carry) = u64::from_be_bytes(*word).carrying_add(limb, carry);
+            *word = sum.to_be_bytes();
+        }
+        assert!(decode(&bad).is_none());
+        let mut bad = good;
+        bad[..96].fill(0);
+        bad[95] = 2;
+        assert!(decode(&bad).is_none());
     }
 }

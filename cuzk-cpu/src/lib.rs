@@ -27,9 +27,10 @@ use cuzk_core::backend::{
     Backend, Coefficients, CosetEvaluations, Curve, Evaluations, GroupId, Matrix, Points, Selection,
 };
 use cuzk_core::{Device, DeviceMemory, Error, Placement, Result, Shape, Witness};
+use rayon::prelude::*;
 
 use crate::field::{Fp, Fp2};
-use crate::query::Query;
+use crate::query::{Query, with_room_for};
 
 /// The backend that runs on the current rayon pool. It keeps a loaded key decoded, in as
 /// much memory as the key's file takes.
@@ -136,6 +137,25 @@ impl Backend for Cpu {
         d: Coefficients<Vec<Scalar>>,
     ) -> Result<Vec<Scalar>> {
         ntt::half_difference(c.0, d.0)
+    }
+
+    fn derivative_form(
+        &self,
+        shape: &Shape,
+        _: &Arc<Shape>,
+        witness: &Arc<Witness>,
+    ) -> Result<Vec<Scalar>> {
+        let [mut a, b] = [Matrix::A, Matrix::B].map(|matrix| shape.multiply(matrix, witness));
+        let derivative = |values: &[Scalar]| {
+            let mut copy = with_room_for(values.len())?;
+            copy.par_extend(values);
+            ntt::differentiate(&mut copy).map(|()| copy)
+        };
+        let (da, db) = (derivative(&a)?, derivative(&b)?);
+        (&mut a, shape.constant_column(Matrix::A), b, da, db)
+            .into_par_iter()
+            .for_each(|(a, a0, b, da, db)| *a = (*a - a0) * db + b * da);
+        Ok(a)
     }
 
     fn msm<G: Curve>(&self, bases: &Bases<G>, scalars: &Vec<Scalar>) -> Result<G> {

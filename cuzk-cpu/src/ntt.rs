@@ -16,32 +16,45 @@ const LEAF: usize = 1 << 10;
 
 pub(crate) fn interpolate(mut values: Vec<Scalar>) -> Result<Vec<Scalar>> {
     let log_size = log_size(&values, &values)?;
-    let scale = inverse_transform(&mut values, log_size);
-    values.par_iter_mut().with_min_len(LEAF).for_each(|value| *value *= &scale);
+    inverse_transform(&mut values, log_size);
     Ok(values)
 }
 
 pub(crate) fn evaluate_on_coset(mut values: Vec<Scalar>) -> Result<Vec<Scalar>> {
     let log_size = log_size(&values, &values)?;
-    scale_by_powers(&mut values, Scalar::ONE, root_of_unity(log_size + 1));
-    let twiddles = reversed_powers(Scalar::ONE, root_of_unity(log_size), values.len() / 2);
-    transform::<false>(&mut values, 0, &twiddles);
+    scale_by_powers(&mut values, root_of_unity(log_size + 1));
+    transform::<false>(&mut values, root_of_unity(log_size), Scalar::ONE);
     Ok(values)
 }
 
 pub(crate) fn interpolate_product(mut a: Vec<Scalar>, b: Vec<Scalar>) -> Result<Vec<Scalar>> {
     let log_size = log_size(&a, &b)?;
     a.par_iter_mut().zip(b).with_min_len(LEAF).for_each(|(a, b)| *a *= &b);
-    let scale = inverse_transform(&mut a, log_size);
-    scale_by_powers(&mut a, scale, inverse_root(log_size + 1));
+    inverse_transform(&mut a, log_size);
+    scale_by_powers(&mut a, inverse_root(log_size + 1));
     Ok(a)
 }
 
+/// From the values of `p` on the domain to those of `x * p'(x)`.
+pub(crate) fn differentiate(values: &mut [Scalar]) -> Result<()> {
+    let (log_size, count) = (log_size(values, values)?, values.len());
+    inverse_transform(values, log_size);
+    // A coefficient's degree is the sum of a part for its row and a part for its column.
+    let width = count.min(LEAF);
+    let degree = |place| Scalar::from(reversed(place, count) as u64);
+    let by_column: Vec<_> = (0..width).map(degree).collect();
+    values.par_chunks_mut(width).enumerate().for_each(|(index, row)| {
+        let by_row = degree(index * width);
+        row.iter_mut().zip(&by_column).for_each(|(value, part)| *value *= by_row + part);
+    });
+    transform::<false>(values, root_of_unity(log_size), Scalar::ONE);
+    Ok(())
+}
+
 pub(crate) fn half_difference(mut c: Vec<Scalar>, mut d: Vec<Scalar>) -> Result<Vec<Scalar>> {
-    let log_size = log_size(&c, &d)?;
+    let count = 1 << log_size(&c, &d)?;
     c.par_iter_mut().zip(&d).with_min_len(LEAF).for_each(|(c, d)| *c = (*c - d).shr(1));
-    let reversed = |index: usize| index.reverse_bits().unbounded_shr(usize::BITS - log_size);
-    d.par_iter_mut().enumerate().with_min_len(LEAF).for_each(|(i, d)| *d = c[reversed(i)]);
+    d.par_iter_mut().enumerate().with_min_len(LEAF).for_each(|(i, d)| *d = c[reversed(i, count)]);
     Ok(d)
 }
 
@@ -60,15 +73,39 @@ fn inverse_root(log_size: u32) -> Scalar {
     root_of_unity(log_size).pow_vartime([(1 << log_size) - 1])
 }
 
-/// Returns `1 / n`, by which the caller has yet to scale.
-fn inverse_transform(values: &mut [Scalar], log_size: u32) -> Scalar {
-    let twiddles = reversed_powers(Scalar::ONE, inverse_root(log_size), values.len() / 2);
-    transform::<true>(values, 0, &twiddles);
-    Scalar::TWO_INV.pow_vartime([log_size.into()])
+/// `index` with its bits reversed, among `count` indices, a power of two.
+#[inline(always)]
+pub(crate) fn reversed(index: usize, count: usize) -> usize {
+    index.reverse_bits().unbounded_shr(usize::BITS - count.ilog2())
+}
+
+fn inverse_transform(values: &mut [Scalar], log_size: u32) {
+    let scale = Scalar::TWO_INV.pow_vartime([log_size.into()]);
+    transform::<true>(values, inverse_root(log_size), scale);
+}
+
+/// The transform by `root`, times `scale`.
+fn transform<const REVERSING: bool>(values: &mut [Scalar], root: Scalar, scale: Scalar) {
+    #[cfg(target_arch = "x86_64")]
+    if crate::lanes::transform::<REVERSING>(values, root, scale) {
+        return;
+    }
+    one_by_one::<REVERSING>(values, root, scale);
+}
+
+pub(crate) fn one_by_one<const REVERSING: bool>(
+    values: &mut [Scalar],
+    root: Scalar,
+    scale: Scalar,
+) {
+    all_stages::<REVERSING>(values, 0, &reversed_powers(Scalar::ONE, root, values.len() / 2));
+    if scale != Scalar::ONE {
+        values.par_iter_mut().with_min_len(LEAF).for_each(|value| *value *= &scale);
+    }
 }
 
 /// `first * ratio^i` for `i` below `count`, a power of two, in bit-reversed order.
-fn reversed_powers(first: Scalar, ratio: Scalar, count: usize) -> Vec<Scalar> {
+pub(crate) fn reversed_powers(first: Scalar, ratio: Scalar, count: usize) -> Vec<Scalar> {
     let mut powers: Vec<_> = rayon::iter::repeat_n(first, count).collect();
     for known in (0..count.max(1).ilog2()).map(|log| 1 << log) {
         let step = ratio.pow_vartime([(count / known / 2) as u64]);
@@ -78,12 +115,12 @@ fn reversed_powers(first: Scalar, ratio: Scalar, count: usize) -> Vec<Scalar> {
     powers
 }
 
-/// Multiplies coefficient `i` by `first * ratio^i`.
-fn scale_by_powers(coefficients: &mut [Scalar], first: Scalar, ratio: Scalar) {
+/// Multiplies coefficient `i` by `ratio^i`.
+fn scale_by_powers(coefficients: &mut [Scalar], ratio: Scalar) {
     let width = coefficients.len().min(LEAF);
     let rows = coefficients.len() / width;
     let by_column = reversed_powers(Scalar::ONE, ratio.pow_vartime([rows as u64]), width);
-    let by_row = reversed_powers(first, ratio, rows);
+    let by_row = reversed_powers(Scalar::ONE, ratio, rows);
     coefficients.par_chunks_mut(width).zip(by_row).for_each(|(row, factor)| {
         for (coefficient, other_factor) in row.iter_mut().zip(&by_column) {
             *coefficient *= &factor;
@@ -94,7 +131,7 @@ fn scale_by_powers(coefficients: &mut [Scalar], first: Scalar, ratio: Scalar) {
 
 /// All the stages of block `block`. `REVERSING` goes from natural to bit-reversed order with
 /// the widest stage first; the other way is its transpose, with every step in the other order.
-fn transform<const REVERSING: bool>(values: &mut [Scalar], block: usize, twiddles: &[Scalar]) {
+fn all_stages<const REVERSING: bool>(values: &mut [Scalar], block: usize, twiddles: &[Scalar]) {
     if values.len() <= LEAF {
         let stages = values.len().ilog2();
         for step in 0..stages {
@@ -110,7 +147,7 @@ fn transform<const REVERSING: bool>(values: &mut [Scalar], block: usize, twiddle
         two_stages::<REVERSING>(values, block, twiddles);
     }
     let quarters = values.par_chunks_mut(values.len() / 4).enumerate();
-    quarters.for_each(|(i, quarter)| transform::<REVERSING>(quarter, 4 * block + i, twiddles));
+    quarters.for_each(|(i, quarter)| all_stages::<REVERSING>(quarter, 4 * block + i, twiddles));
     if !REVERSING {
         two_stages::<REVERSING>(values, block, twiddles);
     }

@@ -1,7 +1,5 @@
 //! One list of a key's points, decoded, and the sums that a proof takes over it.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use blstrs::Scalar;
 use cuzk_core::backend::{Curve, Points, Selection};
 use cuzk_core::{Error, Result, Witness};
@@ -19,6 +17,8 @@ const WORDS_PER_TASK: usize = 1 << 10;
 
 /// The points that are read from the key and then decoded together.
 const POINTS_PER_READ: usize = 1 << 18;
+/// As many as vector instructions decode at once.
+const POINTS_PER_GROUP: usize = 16;
 
 pub(crate) struct Query<F>(Vec<Affine<F>>);
 
@@ -31,18 +31,16 @@ impl<F: Coordinate> Query<F> {
         for offset in (0..len).step_by(step) {
             bytes.resize(step.min(len - offset), 0);
             source.read(offset, &mut bytes)?;
-            let (first, first_damaged) = (points.len(), AtomicUsize::new(usize::MAX));
-            points.par_extend(bytes.par_chunks(G::POINT_BYTES).enumerate().map(
-                |(index, point)| {
-                    Affine::decode(point).unwrap_or_else(|| {
-                        first_damaged.fetch_min(first + index, Ordering::Relaxed);
-                        Affine::default()
-                    })
-                },
-            ));
-            match first_damaged.into_inner() {
-                usize::MAX => {}
-                index => return Err(source.damaged_at(index)),
+            let first = points.len();
+            points
+                .par_extend(rayon::iter::repeat_n(Affine::default(), bytes.len() / G::POINT_BYTES));
+            let groups = (points[first..].par_chunks_mut(POINTS_PER_GROUP))
+                .zip(bytes.par_chunks(POINTS_PER_GROUP * G::POINT_BYTES));
+            let damaged = groups.enumerate().find_map_first(|(group, (points, bytes))| {
+                Affine::decode_all(bytes, points).err().map(|at| group * POINTS_PER_GROUP + at)
+            });
+            if let Some(index) = damaged {
+                return Err(source.damaged_at(first + index));
             }
         }
         Ok(Self(points))
@@ -97,9 +95,10 @@ impl<F: Coordinate> Query<F> {
 }
 
 /// The host's memory is this device's, so a lack of it is no fault of the device.
-fn with_room_for<T>(count: usize) -> Result<Vec<T>> {
+pub(crate) fn with_room_for<T>(count: usize) -> Result<Vec<T>> {
     let (mut items, needed) = (Vec::new(), (count as u64).saturating_mul(size_of::<T>() as u64));
     items.try_reserve_exact(count).map_err(|_| Error::OutOfDeviceMemory { needed, free: 0 })?;
+    cuzk_core::reserve_huge(&mut items, count);
     Ok(items)
 }
 
