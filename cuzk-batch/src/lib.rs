@@ -29,6 +29,7 @@ mod config;
 mod error;
 mod job;
 mod key;
+mod memory;
 mod scheduler;
 mod state;
 pub mod status;
@@ -36,9 +37,9 @@ pub mod status;
 mod tests;
 
 pub use config::{Config, Role, Worker};
-pub use cuzk_core::{HostMemory, ProcessMemory};
 pub use error::{Error, Result};
 pub use job::{Job, Priority, Proved, Timings};
 pub use key::{Key, Loaded};
+pub use memory::{HostMemory, ProcessMemory};
 
 pub use scheduler::{Scheduler, Ticket};

@@ -16,7 +16,8 @@ mod engine;
 mod error;
 mod fallback;
 mod groth16;
-mod host;
+#[doc(hidden)]
+pub mod host;
 mod key;
 mod keyfile;
 mod naming;
@@ -42,7 +43,6 @@ pub use blstrs::Scalar;
 pub use circuit::{Gadgets, Instance, Relation, Synthesis};
 pub use engine::Groth16;
 pub use error::{Error, Result};
-pub use host::{HostMemory, ProcessMemory};
 pub use keyfile::{Parameters, read_verifying_key, write_verifying_key};
 #[doc(hidden)]
 pub use pages::reserve as reserve_huge;

@@ -23,7 +23,7 @@ pub fn reserve<T>(vector: &mut Vec<T>, additional: usize) {
 }
 
 /// Returns freed pages to the system. glibc keeps those in the middle of each thread's heap.
-pub(crate) fn give_back() {
+pub fn give_back() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it touches only memory that is free, under the allocator's own locks.
     unsafe {

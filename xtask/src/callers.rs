@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{cargo, output, root, run, tests};
+use crate::{cargo, output, root, run, target, tests};
 
 const CIRCUITS: [&str; 4] = ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"];
 
@@ -15,9 +15,9 @@ pub fn test(keys: Option<&str>) -> Result<()> {
     ensure!(unformatted.is_empty(), "run gofmt on {}", String::from_utf8_lossy(&unformatted));
     run(go().args(["vet", "./..."]))?;
 
-    let target = std::env::var_os("CARGO_TARGET_DIR").map_or("target".into(), PathBuf::from);
-    let (target, keys) = (root().join(target), keys.map(std::path::absolute).transpose()?);
-    let (programs, keys) = (target.join("release"), keys.unwrap_or(target.join("callers-keys")));
+    let keys = keys.map(std::path::absolute).transpose()?;
+    let (programs, keys) =
+        (target().join("release"), keys.unwrap_or(target().join("callers-keys")));
     run(cargo().args(["build", "--release", "--workspace"]))?;
     make_missing(&programs.join("cuzk"), &keys)?;
     let typed_calls = ["--test", "filecoin_prover", "--", "--ignored"];

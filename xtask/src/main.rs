@@ -5,9 +5,10 @@ mod chart;
 mod check;
 mod package;
 mod peers;
+mod released;
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -23,6 +24,7 @@ Usage: cargo xtask TASK
   callers [KEYS]          Call the binary from Go, as Lotus, Curio and Damocles do
   chart                   Draw docs/peers.svg from the table in docs/performance.md
   check                   Check the dependency rules, source files and links in the docs
+  released                Compare the library's API with the last release's; needs cargo-semver-checks
   package                 Install from the packages and from git, and use cuzk from another crate
   peers [ID] [PEER...]    Time cuzk beside other provers on the same input, and print a table
                           ID is porep-2k, porep-8m, porep-512m or porep-32g
@@ -51,6 +53,7 @@ fn main() -> Result<()> {
         ["callers", keys] => callers::test(Some(keys)),
         ["chart"] => chart::write(),
         ["check"] => check::repository(),
+        ["released"] => released::check(),
         ["package"] => package::check(),
         ["peers", choices @ ..] => peers::compare(choices),
         [] | ["help" | "--help" | "-h"] => {
@@ -63,6 +66,10 @@ fn main() -> Result<()> {
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+fn target() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
 fn cargo() -> Command {
