@@ -52,6 +52,50 @@ impl Recording {
         Self { extent: Extent { inputs: 1, ..Extent::default() }, ..Self::new() }
     }
 
+    /// It numbers its variables as if it went on from `start`, and its rows from zero.
+    pub(crate) fn after(start: Extent) -> Self {
+        Self { extent: Extent { rows: 0, ..start }, ..Self::new() }
+    }
+
+    /// The first of `other`'s rows that is not the same as this one's, counted from `first_row`,
+    /// when the auxiliary variable `i` is taken for `relink(i)` here. `other` must have no more rows
+    /// than that leaves.
+    pub(crate) fn first_difference(
+        &self,
+        first_row: usize,
+        other: &Self,
+        relink: impl Fn(usize) -> usize,
+    ) -> Option<usize> {
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        (0..other.extent.rows).find(|&row| {
+            (0..3).any(|matrix| {
+                self.sort_row(matrix, first_row + row, &relink, &mut ours);
+                other.sort_row(matrix, row, |aux| aux, &mut theirs);
+                ours != theirs
+            })
+        })
+    }
+
+    /// Sets `terms` to a row's columns in order, each once, with their coefficients.
+    fn sort_row(
+        &self,
+        matrix: usize,
+        row: usize,
+        relink: impl Fn(usize) -> usize,
+        terms: &mut Vec<(u32, Scalar)>,
+    ) {
+        terms.clear();
+        terms.extend(self.matrices[matrix].row(row).iter().map(|term| {
+            let column =
+                term.link().map_or_else(|| relink(term.column as usize) as u32, |_| term.column);
+            (column, self.coefficients.values[term.coefficient as usize])
+        }));
+        terms.sort_unstable_by_key(|&(column, _)| column);
+        terms.dedup_by(|(column, value), (kept, sum)| {
+            (column == kept).then(|| *sum += &*value).is_some()
+        });
+    }
+
     /// How much has been recorded.
     pub fn extent(&self) -> Extent {
         self.extent

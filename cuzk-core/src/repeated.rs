@@ -7,11 +7,11 @@ use blstrs::Scalar;
 use rayon::prelude::*;
 
 use crate::synthesis::Values;
-use crate::{Error, Instance, Recording, Result, Shape, Witness, WitnessPart, naming};
+use crate::{Error, Extent, Instance, Recording, Result, Shape, Witness, WitnessPart, naming};
 
 /// A circuit written as a header and then copies of one block, with ordinary bellperson gadgets.
 ///
-/// Wrapped in [`Repeated`], only its first block is recorded and kept, and the blocks' witnesses
+/// Wrapped in [`Repeated`], only its first block is kept, and the blocks' witnesses
 /// are computed in parallel. Blocks cannot read one another, so the header allocates whatever
 /// passes between them, such as the digests along a hash chain.
 pub trait Blocks {
@@ -29,7 +29,7 @@ pub trait Blocks {
     fn links(block: &Self::Block) -> Vec<Variable>;
 
     /// One block. Its constraints must be the same for every item, but for the [links](Self::links).
-    /// Only the first block's are recorded, so that is not checked.
+    /// That includes their constants. Every block is compared with the first when the circuit is recorded.
     fn block<CS: ConstraintSystem<Scalar>>(
         cs: &mut CS,
         block: &Self::Block,
@@ -42,7 +42,7 @@ pub struct Repeated<B>(pub B);
 
 impl<B: Blocks> Repeated<B> {
     /// The same circuit as an ordinary one, with every block written out. It has the same keys and
-    /// proofs, so it serves for a ceremony, or for a test that the blocks really are alike.
+    /// proofs, so it serves for a ceremony.
     pub fn written_out(self) -> impl Circuit<Scalar> {
         WrittenOut(self.0)
     }
@@ -69,8 +69,16 @@ impl<B: Blocks> Instance for Repeated<B> {
         let first_links = B::links(first);
         let moves = blocks.iter().map(|block| moves(&first_links, &B::links(block), start.aux));
         let (moves, end) = (moves.collect::<Result<Vec<_>>>()?, recording.extent());
-        recording
-            .repeat(start..end, blocks.len(), |copy, aux| *moves[copy].get(&aux).unwrap_or(&aux))
+        let relink = |copy: usize, aux| match aux < start.aux {
+            true => *moves[copy].get(&aux).unwrap_or(&aux),
+            false => aux,
+        };
+        // A block that differed would lose its own constraints, and false statements would prove.
+        let check = |(copy, block)| {
+            check_alike::<B>(&recording, start, (copy, block), |aux| relink(copy, aux)).err()
+        };
+        blocks.par_iter().enumerate().skip(1).find_map_first(check).map_or(Ok(()), Err)?;
+        recording.repeat(start..end, blocks.len(), relink)
     }
 
     fn witness(self) -> Result<Witness> {
@@ -87,6 +95,36 @@ impl<B: Blocks> Instance for Repeated<B> {
 
     fn constraint_name(self, row: usize) -> Option<String> {
         naming::path_of(self.written_out(), row)
+    }
+}
+
+/// Fails unless block `copy` has the constraints that `first` has from `start` on, once those are relinked.
+fn check_alike<B: Blocks>(
+    first: &Recording,
+    start: Extent,
+    (copy, block): (usize, &B::Block),
+    relink: impl Fn(usize) -> usize,
+) -> Result<()> {
+    let mut other = Recording::after(start);
+    B::block(&mut other, block)?;
+    if (Extent { rows: start.rows + other.extent().rows, ..other.extent() }) != first.extent() {
+        let cause = format!("block {copy} has more or fewer variables or constraints than block 0");
+        return Err(wrong(&cause));
+    }
+    let Some(row) = first.first_difference(start.rows, &other, relink) else { return Ok(()) };
+    let name = naming::path_of(Alone::<B>(block), row).unwrap_or_default();
+    Err(wrong(&format!(
+        "`block {copy}/{name}` differs from block 0's; list in `links` each variable of the header \
+         that changes from block to block, and make a constant that changes into such a variable"
+    )))
+}
+
+/// One block, for the names of its constraints.
+struct Alone<'a, B: Blocks>(&'a B::Block);
+
+impl<B: Blocks> Circuit<Scalar> for Alone<'_, B> {
+    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        B::block(cs, self.0)
     }
 }
 

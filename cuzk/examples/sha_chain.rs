@@ -44,6 +44,7 @@ impl Blocks for Chain {
         Ok(digests.windows(2).map(|pair| [pair[0].clone(), pair[1].clone()]).collect())
     }
 
+    /// The bits of both digests, which are other variables in each block.
     fn links(block: &Self::Block) -> Vec<Variable> {
         block.iter().flatten().map(AllocatedBit::get_variable).collect()
     }

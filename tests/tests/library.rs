@@ -106,6 +106,80 @@ fn both_forms_prove_with_the_key_that_bellperson_makes_of_the_written_out_one() 
     assert!(proves(&proof, 3) && !proves(&proof, 4));
 }
 
+/// How the third of four blocks is written.
+#[derive(Clone, Copy, PartialEq)]
+enum Third {
+    Alike,
+    WithOneVariableTwice,
+    WithALinkLeftOut,
+    WithAnotherConstant,
+    WithAnotherInput,
+    WithOneMoreRow,
+    WithOneMoreVariable,
+}
+
+/// Each block says that two variables of the header add up to one.
+impl Blocks for Third {
+    type Block = (Self, [Variable; 4]);
+
+    fn header<CS: ConstraintSystem<Scalar>>(
+        self,
+        cs: &mut CS,
+    ) -> Result<Vec<Self::Block>, SynthesisError> {
+        let blank = || Err(SynthesisError::AssignmentMissing);
+        let [input, other_input] = [cs.alloc_input(|| "p", blank)?, cs.alloc_input(|| "q", blank)?];
+        let block = |index| {
+            let mut cs = cs.namespace(|| format!("header {index}"));
+            let [x, y, z] = ["x", "y", "z"].map(|name| cs.alloc(|| name, blank).unwrap());
+            match if index == 2 { self } else { Self::Alike } {
+                Self::WithOneVariableTwice => (self, [x, x, x, input]),
+                Self::WithALinkLeftOut => (self, [x, y, z, input]),
+                Self::WithAnotherInput => (self, [x, y, y, other_input]),
+                way => (way, [x, y, y, input]),
+            }
+        };
+        Ok((0..4).map(block).collect())
+    }
+
+    fn links((_, [x, y, ..]): &Self::Block) -> Vec<Variable> {
+        vec![*x, *y]
+    }
+
+    fn block<CS: ConstraintSystem<Scalar>>(
+        cs: &mut CS,
+        &(way, [x, _, read, input]): &Self::Block,
+    ) -> Result<(), SynthesisError> {
+        let total = Scalar::from(1 + u64::from(way == Self::WithAnotherConstant));
+        cs.enforce(|| "first", |lc| lc + x, |lc| lc, |lc| lc);
+        cs.enforce(|| "sum", |lc| lc + x + read, |lc| lc + input, |lc| lc + (total, input));
+        match way {
+            Self::WithOneMoreRow => cs.enforce(|| "more", |lc| lc, |lc| lc, |lc| lc),
+            Self::WithOneMoreVariable => drop(cs.alloc(|| "more", || Ok(total))?),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_block_that_differs_from_the_first_is_refused_and_named() {
+    assert_eq!(
+        Repeated(Third::Alike).record().unwrap(),
+        Repeated(Third::Alike).written_out().record().unwrap()
+    );
+    assert_eq!(Repeated(Third::WithOneVariableTwice).record().unwrap().rows(), 4 * 2 + 3);
+    for (way, words) in [
+        (Third::WithALinkLeftOut, "`block 2/sum` differs"),
+        (Third::WithAnotherConstant, "`block 2/sum` differs"),
+        (Third::WithAnotherInput, "`block 2/sum` differs"),
+        (Third::WithOneMoreRow, "block 2 has more or fewer"),
+        (Third::WithOneMoreVariable, "block 2 has more or fewer"),
+    ] {
+        let error = Repeated(way).record().unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
 #[test]
 fn many_proofs_keep_their_order_and_a_bad_one_is_named_and_costs_no_other() {
     static BLANKS: AtomicUsize = AtomicUsize::new(0);
