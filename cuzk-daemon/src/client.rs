@@ -61,6 +61,19 @@ fn unreachable(address: &str, error: &dyn std::error::Error) -> Error {
     Error::Unreachable { address: address.to_owned(), cause }
 }
 
+fn uri_of(address: &str) -> Result<String> {
+    let host = match address.split_once("://") {
+        _ if address.starts_with("unix:") => return Ok(address.to_owned()),
+        Some(("tcp" | "http" | "grpc", host)) => Some(host),
+        Some(_) => None,
+        None => Some(address),
+    };
+    // A resolver would take a port alone for the address of some stranger's host.
+    let host = host.filter(|host| host.trim_matches([':', '/']).parse::<u32>().is_err());
+    let wrong = || Error::Setting(format!("{address:?} is neither HOST:PORT nor unix://PATH"));
+    host.map(|host| format!("http://{host}")).ok_or_else(wrong)
+}
+
 /// A message that is too large is refused with the same code as a full queue, but not these words.
 fn is_passing(status: &Status) -> bool {
     status.code() == Code::Unavailable || status.message().contains("try again later")
@@ -71,16 +84,7 @@ impl Client {
     pub fn connect(address: &str) -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        let uri = match address.split_once("://") {
-            _ if address.starts_with("unix:") => address.to_owned(),
-            Some(("tcp" | "http" | "grpc", host)) => format!("http://{host}"),
-            Some(_) => {
-                return Err(Error::Setting(format!(
-                    "{address:?} is neither HOST:PORT nor unix://PATH"
-                )));
-            }
-            None => format!("http://{address}"),
-        };
+        let uri = uri_of(address)?;
         let connect = async {
             let endpoint = Endpoint::from_shared(uri)?.connect_timeout(PATIENCE);
             endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(2 * PING).connect().await
@@ -101,6 +105,10 @@ impl Client {
         reply.map(Response::into_inner).map_err(|status| match std::error::Error::source(&status) {
             Some(broken) => unreachable(&self.address, broken),
             None if is_passing(&status) => Error::Later(status.message().to_owned()),
+            None if status.code() == Code::Unimplemented => Error::Setting(format!(
+                "{} answers, but not as a proving daemon; use the address in its daemon.listen",
+                self.address
+            )),
             None => Error::Call(status.message().to_owned()),
         })
     }
@@ -214,5 +222,19 @@ impl Client {
             row(format!("queue {}", queue.proof_kind), jobs);
         }
         Ok(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_alone_is_no_address() {
+        for address in ["9820", ":9820", "tcp://9820", "http://9820/"] {
+            assert!(uri_of(address).unwrap_err().to_string().contains("HOST:PORT"), "{address}");
+        }
+        assert_eq!(uri_of("[::1]:9820").unwrap(), "http://[::1]:9820");
+        assert_eq!(uri_of("grpc://prover").unwrap(), "http://prover");
     }
 }

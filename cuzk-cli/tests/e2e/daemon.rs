@@ -232,6 +232,7 @@ fn addresses_and_log_levels_are_taken_as_people_type_them() {
         assert!(scratch.succeeds(&format!("status --daemon {address}")).out.contains("0 proved"));
     }
     scratch.fails("status --daemon ftp://localhost:1", &["neither HOST:PORT"]);
+    scratch.fails(&format!("status --daemon {}", server.status_address), &["daemon.listen"]);
 
     let mut quiet = scratch.command(&format!("serve {SERVE}"));
     let mut quiet =
