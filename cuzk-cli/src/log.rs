@@ -29,8 +29,8 @@ pub fn finish(last_lines: WorkerGuard, outcome: Result<()>) -> Result<()> {
     outcome
 }
 
-/// Gives the count of dropped lines, and a guard whose drop writes the last of the others.
-pub fn start(level: &str, format: LogFormat) -> Result<(ErrorCounter, WorkerGuard)> {
+/// The filter for `level` or `RUST_LOG`, and a warning if the latter may be a slip.
+pub fn filter(level: &str) -> Result<(EnvFilter, Option<String>)> {
     let from_env = std::env::var("RUST_LOG").ok().filter(|level| !level.trim().is_empty());
     let level = from_env.as_deref().unwrap_or(level).trim();
     let wrong = || format!("{level:?} is not a log level; use info, debug or the like");
@@ -45,8 +45,13 @@ pub fn start(level: &str, format: LogFormat) -> Result<(ErrorCounter, WorkerGuar
         Err(_) => level.to_owned(),
     };
     ensure!(!is_doubtful || from_env.is_some(), wrong());
-    let filter = EnvFilter::try_new(filter).with_context(wrong)?;
+    let doubt = || format!("RUST_LOG is taken for a module's name, since {}", wrong());
+    Ok((EnvFilter::try_new(filter).with_context(wrong)?, is_doubtful.then(doubt)))
+}
 
+/// Gives the count of dropped lines, and a guard whose drop writes the last of the others.
+pub fn start(level: &str, format: LogFormat) -> Result<(ErrorCounter, WorkerGuard)> {
+    let (filter, doubt) = filter(level)?;
     let queue =
         NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).thread_name("cuzk-log");
     let (writer, guard) = queue.finish(io::stderr());
@@ -59,8 +64,6 @@ pub fn start(level: &str, format: LogFormat) -> Result<(ErrorCounter, WorkerGuar
     }
     // The usual hook writes to standard error itself, and would wait for the reader.
     std::panic::set_hook(Box::new(|panic| error!("a thread {panic}")));
-    if is_doubtful {
-        warn!("RUST_LOG is taken for a module's name, since {}", wrong());
-    }
+    doubt.inspect(|doubt| warn!("{doubt}"));
     Ok((dropped, guard))
 }

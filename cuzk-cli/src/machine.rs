@@ -103,14 +103,18 @@ fn memlock_limit() -> Option<u64> {
 pub fn doctor(settings: Serve) -> Result<()> {
     let (config, mut faults) = (settings.config()?, 0);
     let activity = Activity::new("Trying each key on each device");
-    examine(&config, |finding| match finding {
+    let mut report = |finding| match finding {
         Finding::Good(text) => say(format_args!("ok       {text}")),
         Finding::Doubtful(text) => say(format_args!("warning  {text}")),
         Finding::Fault(text) => {
             faults += 1;
             say(format_args!("FAULT    {text}"));
         }
-    });
+    };
+    if let Err(fault) = crate::log::filter(config.log_level()) {
+        report(Finding::Fault(format!("logging.level: {fault}")));
+    }
+    examine(&config, report);
     drop(activity);
     ensure!(faults == 0, "faults found: {faults}");
     Ok(())

@@ -251,7 +251,39 @@ impl Config {
         config.logging.level = overrides.log_level.unwrap_or(config.logging.level);
         config.allow_dev_params = overrides.allow_dev_params;
         config.gpus.kernel_cache = overrides.kernel_cache;
+        config.warn_of_misfits();
         Ok(config)
+    }
+
+    /// Settings that are well formed, but can hardly be meant for this host.
+    fn warn_of_misfits(&mut self) {
+        if let (Budget::Bytes(budget), Ok(host)) = (self.memory.total_budget.0, HostMemory::read())
+            && budget > host.limit()
+        {
+            self.warnings.push(format!(
+                "memory.total_budget is {}, but this process may use only {}; lower it, or set it \
+                 to \"auto\"",
+                ByteSize(budget),
+                ByteSize(host.limit())
+            ));
+        }
+        if let Some(Text(Size(bytes @ ..0x10_0000))) = self.gpus.vram_limit {
+            let warning = format!("gpus.vram_limit is {bytes} bytes; give a unit, as in \"12GiB\"");
+            self.warnings.push(warning);
+        }
+        let folders = [
+            ("key folder", "srs.param_cache or --params", &self.srs.param_cache),
+            (
+                "folder of prepared keys",
+                "srs.prepared_dir or --prepared-dir",
+                &self.srs.prepared_dir,
+            ),
+        ];
+        for (what, setting, path) in folders {
+            if let Some(path) = path.as_ref().filter(|path| !path.is_dir()) {
+                self.warnings.push(format!("there is no {what} {path:?}; check {setting}"));
+            }
+        }
     }
 
     fn parse(text: &str) -> Result<Self, String> {

@@ -27,7 +27,10 @@ pub enum Finding {
 /// really proves on every device, so this takes the cards' memory while it runs.
 pub fn examine(config: &Config, mut report: impl FnMut(Finding)) {
     config.warnings.iter().cloned().map(Finding::Doubtful).for_each(&mut report);
-    listen::faults(config).into_iter().for_each(|fault| report(Finding::Fault(fault.to_string())));
+    for fault in listen::faults(config) {
+        let remedy = "stop the daemon if it is running, or choose another address";
+        report(Finding::Fault(format!("{fault}; {remedy}")));
+    }
     let budget = config.memory_budget();
     report(match &budget {
         Ok(budget) => Finding::Good(format!("the memory budget is {}", ByteSize(*budget))),

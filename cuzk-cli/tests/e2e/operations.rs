@@ -115,6 +115,16 @@ fn doctor_goes_on_past_a_fault_and_gives_its_remedy() {
     has(&report, "FAULT    winning-2k", "download or generate");
     has(&report, "FAULT    wpost-2k on device 0", "does not verify");
 
+    scratch.configure(
+        "logging.level = 'inof'\nmemory.total_budget = '900TiB'\ngpus.vram_limit = 12\nsrs.prepared_dir = 'nowhere'",
+    );
+    let report = scratch.run(&doctor.replace("keys", "kyes"), 1).out;
+    has(&report, "FAULT    logging.level", "inof");
+    has(&report, "warning  memory.total_budget", "auto");
+    has(&report, "warning  gpus.vram_limit", "12 bytes");
+    has(&report, "warning  there is no key folder", "kyes");
+    has(&report, "warning  there is no folder of prepared keys", "srs.prepared_dir");
+
     scratch.configure("memory.total_budget = '1MiB'");
     let report = scratch.run(&doctor, 1).out;
     has(&report, "FAULT    wpost-2k on device 0", "raise the budget");
