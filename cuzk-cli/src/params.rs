@@ -49,7 +49,7 @@ pub enum Params {
     },
     /// Derive prepared keys, which give the same proofs with less arithmetic
     ///
-    /// It takes minutes on a GPU. If it is stopped, the same command goes on from there.
+    /// A large key needs a GPU. If it is stopped, the same command goes on from there.
     Prepare {
         /// Circuits such as porep-32g, or a sector size such as 32GiB for the keys that are there
         #[arg(value_name = "ID|SIZE", required = true)]

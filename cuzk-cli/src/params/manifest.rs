@@ -121,7 +121,7 @@ pub fn check(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
     ensure!(
         wrong == 0,
         "{wrong} of {} files are missing, damaged or development keys; `cuzk params fetch` gets \
-         Filecoin's",
+         Filecoin's, once any development key is moved away",
         files.len()
     );
     Ok(())

@@ -18,6 +18,9 @@ use crate::pipeline::beside;
 use crate::terminal::{Activity, note, say, seconds};
 use crate::timeline::print_warnings;
 
+/// Each row costs the CPU a few milliseconds.
+const SLOW_ROWS: usize = 1 << 21;
+
 /// Prepares each of `circuits` that has no sound prepared key yet.
 pub fn run(folder: &KeyFolder, circuits: &[Circuits], device: &DeviceArgs) -> Result<()> {
     print_warnings();
@@ -29,6 +32,9 @@ pub fn run(folder: &KeyFolder, circuits: &[Circuits], device: &DeviceArgs) -> Re
         check_writable(folder, id)?;
         let device = || opened.take().map_or_else(|| device.open(), Ok);
         let (prover, shape) = beside(device, move || id.shape())?;
+        if prover.memory().is_none() && shape.rows() > SLOW_ROWS {
+            note(format_args!("warning: on the CPU, preparing the {id} key takes many core-hours"));
+        }
         write(&*prover, folder, id, shape, key, None)?;
         opened = Some(prover);
     }

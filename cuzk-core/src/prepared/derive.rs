@@ -206,7 +206,10 @@ impl Steps<'_> {
             store(index, &points)?;
             sheet.record(next + index as u64 + 1).map(|()| report(index + 1))
         };
-        report(finished);
+        // A listener times the work from the first report, so that must be where it goes on.
+        if finished < count {
+            report(finished);
+        }
         thread::scope(|scope| {
             let mut storing: Option<thread::ScopedJoinHandle<Result<()>>> = None;
             let join = |storing: Option<thread::ScopedJoinHandle<Result<()>>>| {

@@ -91,8 +91,12 @@ fn preparing_goes_on_from_wherever_it_was_stopped() {
     let path = folder.path().join("prepared");
     // Each run is stopped at its first report of more than any run before it had done.
     let (furthest, mut runs) = (Arc::new(AtomicU64::new(0)), 0);
+    let went_back = Arc::new(AtomicU64::new(0));
+    let same_went_back = went_back.clone();
     let stop = Progress::new(move |done, _| {
-        if furthest.fetch_max(done, Ordering::Relaxed) < done {
+        let before = furthest.fetch_max(done, Ordering::Relaxed);
+        same_went_back.fetch_max(before.saturating_sub(done), Ordering::Relaxed);
+        if before < done {
             resume_unwind(Box::new(()));
         }
     });
@@ -102,6 +106,7 @@ fn preparing_goes_on_from_wherever_it_was_stopped() {
         assert!(runs < 200, "it starts again each time");
     }
     assert!(runs > 30, "it was stopped only {runs} times");
+    assert_eq!(went_back.load(Ordering::Relaxed), 0, "finished work was reported again");
     assert!(fs::read(path).unwrap() == expected);
 }
 
