@@ -174,7 +174,7 @@ const FIRST_SIBLING: usize = 140;
 #[test]
 fn bad_window_post_fields() {
     let good = fields(&sealed(Sample::WindowPost));
-    let cases: [(Change, &str); 18] = [
+    let cases: [(Change, &str); 19] = [
         (
             |f| {
                 f.vanilla_proofs[0][8] ^= 1;
@@ -195,7 +195,11 @@ fn bad_window_post_fields() {
         (|f| f.randomness[0] ^= 1, "other randomness"),
         (|f| f.randomness[0] ^= 1, "(also bad: sector 8)"),
         (|f| f.registered_proof = 5, "sector 8: inclusion_proofs[0]: the path opens node"),
-        (|f| f.registered_proof = 11, "the path has 2 levels"),
+        (|f| f.registered_proof = 11, "the vanilla proofs are for wpost-2k"),
+        (
+            |f| f.vanilla_proofs[1] = fields(&fixture("wpost-8m")).vanilla_proofs.remove(1),
+            "the path has 6 levels",
+        ),
         (|f| f.vanilla_proofs[1][8] ^= 1, "sector 8: comm_r is not the hash"),
         (|f| f.vanilla_proofs[1].truncate(999), "sector 8: the bincode is truncated"),
         (|f| f.vanilla_proofs[1].truncate(7), "vanilla_proofs[1]: the bincode is truncated"),
@@ -269,7 +273,7 @@ fn bad_snap_fields() {
         (|f| f.vanilla_proofs[0][FIRST_APEX_NODE] ^= 1, "apex_leafs does not hash"),
         (
             |f| (f.registered_proof, f.vanilla_proofs) = (0, f.vanilla_proofs[..1].to_vec()),
-            "apex_leafs has 128 nodes",
+            "the vanilla proofs are for snap-8m",
         ),
     ];
     for (change, words) in cases {
