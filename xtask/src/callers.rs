@@ -42,8 +42,9 @@ fn make_missing(cuzk: &Path, keys: &Path) -> Result<()> {
     std::fs::create_dir_all(keys).with_context(|| format!("cannot make {keys:?}"))?;
     let listed = output(Command::new(cuzk).args(["params", "list", "--params"]).arg(keys))?;
     let listed = String::from_utf8_lossy(&listed);
-    let is_there =
-        |id: &&str| listed.lines().any(|line| line.starts_with(id) && line.contains("development"));
+    let is_there = |id: &&str| {
+        listed.lines().any(|line| line.trim_start().starts_with(id) && line.contains("development"))
+    };
     for id in CIRCUITS.iter().filter(|id| !is_there(id)) {
         run(Command::new(cuzk).args(["params", "generate", id, "--dir"]).arg(keys))?;
     }
