@@ -182,15 +182,18 @@ pub trait Backend: Send + Sync + 'static {
         advance: &(dyn Fn(usize) + Sync),
     ) -> Result<()>;
 
-    /// Stages of a transform on points, whose number is a power of two. A stage of `m` twiddles
-    /// cuts the points into `m` blocks, and takes each block's halves `u` and `v` to
-    /// `u + twiddle * v` and `u - twiddle * v`. The result is uncompressed.
+    /// Stages of a transform on points, whose number is a power of two. The result is uncompressed.
+    ///
+    /// The points are first multiplied by `factors`, which has one for each point or one for all.
+    /// Then a stage of `m` twiddles cuts them into `m` blocks, and takes each block's halves `u`
+    /// and `v` to `u + twiddle * v` and `u - twiddle * v`.
     fn butterflies(
         &self,
         points: &Points<G1Projective>,
+        factors: &[Scalar],
         stages: &[Vec<Scalar>],
     ) -> Result<Vec<u8>> {
-        fallback::butterflies(points, stages)
+        fallback::butterflies(points, factors, stages)
     }
 
     /// `count` sums of multiples of points, uncompressed. Row `i` of `rows` says to which sums

@@ -17,28 +17,40 @@ pub(crate) fn derivative_form<B: Backend + ?Sized>(
     witness: &B::Witness,
 ) -> Result<B::Vector> {
     let rows = |matrix| backend.read(&backend.multiply(matrices, matrix, witness)?.0);
-    let (mut a, b) = (rows(Matrix::A)?, rows(Matrix::B)?);
-    let (da, db) = (differentiate(backend, &a)?, differentiate(backend, &b)?);
-    (&mut a, shape.constant_column(Matrix::A), b, da, db)
-        .into_par_iter()
-        .for_each(|(a, a0, b, da, db)| *a = (*a - a0) * db + b * da);
-    backend.write(&a)
+    let rows = [rows(Matrix::A)?, rows(Matrix::B)?];
+    backend.write(&shape.derivative_form(rows, |values| differentiate(backend, values))?)
 }
 
-pub(crate) fn butterflies(points: &Points<G1>, stages: &[Vec<Scalar>]) -> Result<Vec<u8>> {
-    points.check_stages(stages)?;
+pub(crate) fn butterflies(
+    points: &Points<G1>,
+    factors: &[Scalar],
+    stages: &[Vec<Scalar>],
+) -> Result<Vec<u8>> {
+    points.check_stages(factors, stages)?;
     let mut points = decode(points)?;
+    let scale =
+        |(index, point): (usize, &mut G1)| *point = times(point, &factors[index % factors.len()]);
+    points.par_iter_mut().enumerate().for_each(scale);
     for twiddles in stages {
         let half = points.len() / twiddles.len() / 2;
         points.par_chunks_mut(2 * half).zip(twiddles).for_each(|(block, twiddle)| {
             let (lower, upper) = block.split_at_mut(half);
             lower.par_iter_mut().zip(upper).for_each(|(u, v)| {
-                let product = if *twiddle == Scalar::ONE { *v } else { *v * twiddle };
+                let product = times(v, twiddle);
                 (*u, *v) = (*u + product, *u - product);
             });
         });
     }
     Ok(encode(&points))
+}
+
+/// Many factors are zero or one, which blst takes as long over as any other.
+fn times(point: &G1, factor: &Scalar) -> G1 {
+    match factor {
+        _ if *factor == Scalar::ZERO => G1::identity(),
+        _ if *factor == Scalar::ONE => *point,
+        _ => point * factor,
+    }
 }
 
 pub(crate) fn combine_points(
@@ -67,8 +79,11 @@ pub(crate) fn combine_points(
 
 impl Points<G1> {
     /// Checks the arguments of [`Backend::butterflies`].
-    pub fn check_stages(&self, stages: &[Vec<Scalar>]) -> Result<()> {
-        let count = self.count();
+    pub fn check_stages(&self, factors: &[Scalar], stages: &[Vec<Scalar>]) -> Result<()> {
+        let (count, given) = (self.count(), factors.len());
+        if given != 1 && given != count {
+            return Err(Error::Input(format!("{count} points cannot take {given} factors")));
+        }
         let fits = |twiddles: &Vec<_>| twiddles.len().is_power_of_two() && twiddles.len() < count;
         if count.is_power_of_two() && stages.iter().all(fits) {
             return Ok(());

@@ -25,6 +25,7 @@ mod file;
 mod fingerprint;
 mod sheet;
 mod shortcut;
+mod steps;
 mod transform;
 
 use blstrs::G1Projective as G1;
@@ -39,7 +40,7 @@ use crate::{Destination, Error, Parameters, Progress, Result, Shape, Trapdoor};
 
 const POINT_BYTES: usize = G1::POINT_BYTES;
 
-/// The most points that go to the backend at once. A card needs 2.7 GiB for so many.
+/// The most points that go to the backend at once. A card needs under 3 GiB for so many.
 const MAX_TILE: usize = 1 << 22;
 
 pub(crate) fn prepare<B: Backend>(

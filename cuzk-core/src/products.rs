@@ -5,7 +5,7 @@ use ff::Field;
 use rayon::prelude::*;
 
 use crate::shape::{Matrix, Section, Term};
-use crate::{Error, Result, Shape, Witness, WitnessPart, pages};
+use crate::{Error, Result, Shape, Witness, pages};
 
 impl Shape {
     /// `matrix` times `witness`, padded with zeros to the size of the domain.
@@ -20,12 +20,28 @@ impl Shape {
         product
     }
 
-    /// The first column of `matrix`, which multiplies the constant one, padded to the size of the domain.
-    pub fn constant_column(&self, matrix: Matrix) -> Vec<Scalar> {
-        let mut zeros = WitnessPart::default();
-        (1..self.inputs).for_each(|_| zeros.push_input(Scalar::ZERO));
-        zeros.push_bits(0, self.variables - self.inputs);
-        self.multiply(matrix, &Witness::from_parts(vec![zeros]))
+    /// The entry of A in `row` that multiplies the constant one, or zero past the last row.
+    pub(crate) fn constant_term(&self, row: usize) -> Scalar {
+        let after = self.sections.partition_point(|section| section.row_range().end <= row);
+        let Some(section) = self.sections.get(after) else { return Scalar::ZERO };
+        let row = row - section.first_row;
+        let entries = section.entries(Matrix::A, row / section.rows(), row % section.rows());
+        entries.filter(|entry| entry.0 == 0).map(|entry| self.coefficients[entry.1 as usize]).sum()
+    }
+
+    /// [`Backend::derivative_form`](crate::backend::Backend::derivative_form) on the host, from the
+    /// rows of A and B and a way to take `D` of them.
+    #[doc(hidden)]
+    pub fn derivative_form(
+        &self,
+        [mut a, b]: [Vec<Scalar>; 2],
+        derivative: impl Fn(&[Scalar]) -> Result<Vec<Scalar>>,
+    ) -> Result<Vec<Scalar>> {
+        let (da, db) = (derivative(&a)?, derivative(&b)?);
+        (&mut a, b, da, db).into_par_iter().enumerate().for_each(|(row, (a, b, da, db))| {
+            *a = (*a - self.constant_term(row)) * db + b * da;
+        });
+        Ok(a)
     }
 
     /// Checks every constraint, and names the first that `witness` fails.

@@ -145,17 +145,12 @@ impl Backend for Cpu {
         _: &Arc<Shape>,
         witness: &Arc<Witness>,
     ) -> Result<Vec<Scalar>> {
-        let [mut a, b] = [Matrix::A, Matrix::B].map(|matrix| shape.multiply(matrix, witness));
-        let derivative = |values: &[Scalar]| {
+        let rows = [Matrix::A, Matrix::B].map(|matrix| shape.multiply(matrix, witness));
+        shape.derivative_form(rows, |values| {
             let mut copy = with_room_for(values.len())?;
             copy.par_extend(values);
             ntt::differentiate(&mut copy).map(|()| copy)
-        };
-        let (da, db) = (derivative(&a)?, derivative(&b)?);
-        (&mut a, shape.constant_column(Matrix::A), b, da, db)
-            .into_par_iter()
-            .for_each(|(a, a0, b, da, db)| *a = (*a - a0) * db + b * da);
-        Ok(a)
+        })
     }
 
     fn msm<G: Curve>(&self, bases: &Bases<G>, scalars: &Vec<Scalar>) -> Result<G> {

@@ -17,7 +17,7 @@ use crate::card::Card;
 use crate::circuit::matrices::{Matrices, Use};
 use crate::circuit::witness::DeviceWitness;
 use crate::driver::Driver;
-use crate::setup::{multiples, scale};
+use crate::setup::{butterflies, multiples, scale};
 use crate::sums::bases::Bases;
 use crate::sums::vector_sum;
 use crate::sums::witnesses::witness_sums;
@@ -228,9 +228,10 @@ impl<D: Driver> Backend for Gpu<D> {
     fn butterflies(
         &self,
         points: &Points<G1Projective>,
+        factors: &[Scalar],
         stages: &[Vec<Scalar>],
     ) -> Result<Vec<u8>> {
-        self.with_card(|card| scale::butterflies(card, points, stages))
+        self.with_card(|card| butterflies::butterflies(card, points, factors, stages))
     }
 
     fn combine_points(

@@ -1,5 +1,6 @@
 //! The arithmetic of making and preparing keys.
 
+pub(crate) mod butterflies;
 pub(crate) mod multiples;
 pub(crate) mod scale;
 

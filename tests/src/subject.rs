@@ -72,6 +72,14 @@ pub trait Subject {
         out: &mut [u8],
         advance: &(dyn Fn(usize) + Sync),
     ) -> Result<()>;
+
+    /// [`Backend::butterflies`] over encoded points.
+    fn butterflies(
+        &self,
+        points: &[u8],
+        factors: &[Scalar],
+        stages: &[Vec<Scalar>],
+    ) -> Result<Vec<u8>>;
 }
 
 /// How a backend does [`Subject::field_op`].
@@ -219,5 +227,14 @@ impl<B: Backend> Subject for Rig<B> {
             Point::G1(base) => self.prover.backend().multiples(base, scalars, out, advance),
             Point::G2(base) => self.prover.backend().multiples(base, scalars, out, advance),
         }
+    }
+
+    fn butterflies(
+        &self,
+        points: &[u8],
+        factors: &[Scalar],
+        stages: &[Vec<Scalar>],
+    ) -> Result<Vec<u8>> {
+        self.prover.backend().butterflies(&Points::from_bytes(points.to_vec()), factors, stages)
     }
 }

@@ -52,9 +52,9 @@ pub(super) fn check<B: Backend>(
     let mut rho = differentiate(backend, &shape.multiply(Matrix::B, &witness))?;
     let w = random_scalars(n);
     let over_u = sum(&u, &w)?;
-    (&mut rho, w, shape.constant_column(Matrix::A))
+    (&mut rho, w, 0..n)
         .into_par_iter()
-        .for_each(|(rho, w, a0)| *rho = w - a0 * *rho);
+        .for_each(|(rho, w, row)| *rho = w - shape.constant_term(row) * *rho);
     let mut weights = interpolate(backend, rho)?;
     let c = interpolate(backend, shape.multiply(Matrix::C, &witness))?;
     (&mut weights, c, 0..n)

@@ -3,13 +3,13 @@
 //! No step overwrites its own input, so one that was cut short is simply done again.
 
 use std::ops::Range;
-use std::thread;
 
 use blstrs::{G1Affine, Scalar};
 use group::prime::PrimeCurveAffine;
 use rayon::prelude::*;
 
 use super::sheet::Sheet;
+use super::steps::Steps;
 use super::transform::{Reader, Transform};
 use super::{MAX_TILE, POINT_BYTES};
 use crate::backend::{Backend, Matrix, Points, SparseRows, Term};
@@ -58,7 +58,7 @@ pub(super) fn write<B: Backend>(
     let (size, places) = (shape.domain_size(), Places::of(shape));
     let variables_work = WORK_PER_VARIABLE * shape.variables() as u64;
     let total = 4 * Transform::work(size) + variables_work;
-    let steps = &mut Steps { sheet, progress, next: 0, done: 0, total };
+    let steps = &mut Steps::new(sheet, progress, total);
 
     // An inverse transform divides by n, and U and V are divided once more.
     let over_n = inverse(Scalar::from(size as u64));
@@ -72,24 +72,22 @@ pub(super) fn write<B: Backend>(
         };
     transform(true, h, &|_| over_n2, places.u)?;
     transform(true, h, &|j| -index(j) * over_n2, places.minus_v)?;
-    let a0 = shape.constant_column(Matrix::A);
-    transform(false, &at(places.u), &|row| a0[row], places.y)?;
-    drop(a0);
+    transform(false, &at(places.u), &|row| shape.constant_term(row), places.y)?;
     transform(true, &at(places.y), &|j| index(j) * over_n, places.y)?;
 
     let tile = (shape.variables() / 4).clamp(1, MAX_TILE / 2);
     let variables: Vec<_> = tiles(shape.variables(), tile).collect();
-    let new_l = |index: usize| {
+    let find = |index: usize| {
         let variables = &variables[index];
         let mut sums = vec![0; variables.len() * POINT_BYTES];
         read_padded(&queries.l, shape.inputs(), variables.start, &mut sums)?;
-        for (matrix, place) in [(Matrix::B, places.y), (Matrix::C, places.minus_v)] {
-            let entries = entries_of(shape, matrix, variables);
-            sums = add_entries(backend, shape, sums, &entries, &at(place), tile)?;
-        }
-        Ok(sums)
+        Ok((sums, [Matrix::B, Matrix::C].map(|matrix| entries_of(shape, matrix, variables))))
     };
-    steps.run(variables.len(), variables_work, new_l, |index, points| {
+    let new_l = |(sums, [in_b, in_c]): (_, [Vec<Entry>; 2])| {
+        let sums = add_entries(backend, shape, sums, &in_b, &at(places.y), tile)?;
+        add_entries(backend, shape, sums, &in_c, &at(places.minus_v), tile)
+    };
+    steps.run(variables.len(), variables_work, find, new_l, |index, points| {
         sheet.write(places.l + variables[index].start, points)
     })
 }
@@ -168,7 +166,8 @@ fn add_entries<B: Backend>(
             rows.terms.push(term);
         }
         rows.offsets.push(rows.terms.len() as u32);
-        sums.resize((rows.offsets.len() - 1) * POINT_BYTES, 0);
+        let row_bytes = (rows.offsets.len() - 1 - count) * POINT_BYTES;
+        sums.par_extend(rayon::iter::repeat_n(0, row_bytes));
         read_rows(first as usize, &mut sums[count * POINT_BYTES..])?;
         sums = backend.combine_points(
             &Points::from_bytes(sums),
@@ -178,53 +177,4 @@ fn add_entries<B: Backend>(
         )?;
     }
     Ok(sums)
-}
-
-/// Counts the steps, skips those that an earlier run finished, and reports the progress.
-pub(super) struct Steps<'a> {
-    pub sheet: &'a Sheet,
-    progress: &'a Progress,
-    next: u64,
-    done: u64,
-    total: u64,
-}
-
-impl Steps<'_> {
-    /// Runs `count` steps that are `work` in all. Each is stored while the next is computed.
-    pub fn run(
-        &mut self,
-        count: usize,
-        work: u64,
-        compute: impl Fn(usize) -> Result<Vec<u8>>,
-        store: impl Fn(usize, &[u8]) -> Result<()> + Sync,
-    ) -> Result<()> {
-        let Self { sheet, progress, next, done, total } = *self;
-        let finished = sheet.steps_done.saturating_sub(next).min(count as u64) as usize;
-        let report =
-            |steps: usize| progress.report(done + work * steps as u64 / count as u64, total);
-        let finish = |index: usize, points: Vec<u8>| {
-            store(index, &points)?;
-            sheet.record(next + index as u64 + 1).map(|()| report(index + 1))
-        };
-        // A listener times the work from the first report, so that must be where it goes on.
-        if finished < count {
-            report(finished);
-        }
-        thread::scope(|scope| {
-            let mut storing: Option<thread::ScopedJoinHandle<Result<()>>> = None;
-            let join = |storing: Option<thread::ScopedJoinHandle<Result<()>>>| {
-                let resume = |panic| std::panic::resume_unwind(panic);
-                storing.map_or(Ok(()), |thread| thread.join().unwrap_or_else(resume))
-            };
-            for index in finished..count {
-                let points = compute(index);
-                join(storing.take())?;
-                let (points, finish) = (points?, &finish);
-                storing = Some(scope.spawn(move || finish(index, points)));
-            }
-            join(storing)
-        })?;
-        (self.next, self.done) = (next + count as u64, done + work);
-        Ok(())
-    }
 }

@@ -198,5 +198,8 @@ fn open_partial(path: &Path, identity: Identity, len: usize) -> io::Result<(File
         write_at(&file, 0, bytemuck::bytes_of(&Header::new(identity, 0, [0; 32])))?;
     }
     file.set_len(file.metadata()?.len().max(len as u64))?;
+    // The writes are scattered, and would leave the key in small pieces that are slow to read.
+    // A file system that cannot set space aside only loses that speed.
+    let _ = file.allocate(len as u64);
     Ok((file, steps.unwrap_or(0)))
 }

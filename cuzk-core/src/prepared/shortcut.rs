@@ -76,7 +76,7 @@ pub(super) fn write<B: Backend>(
         let sums = shape.multiply_transposed(matrix, weights);
         l[first..].par_iter_mut().zip(&sums[first..]).for_each(|(l, sum)| *l += factor * sum);
     };
-    u.par_iter_mut().zip(shape.constant_column(Matrix::A)).for_each(|(u, a0)| *u *= a0);
+    u.par_iter_mut().enumerate().for_each(|(row, u)| *u *= shape.constant_term(row));
     // NTT(P)_j is n times iNTT(P)_(-j).
     let mirrored = interpolate(backend, u)?;
     let weighted = (0..n).into_par_iter().map(|j| times(mirrored[(n - j) % n], j)).collect();

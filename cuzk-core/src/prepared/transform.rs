@@ -9,10 +9,10 @@ use blstrs::Scalar;
 use ff::Field;
 use rayon::prelude::*;
 
-use super::derive::Steps;
+use super::steps::Steps;
 use super::{MAX_TILE, POINT_BYTES};
 use crate::Result;
-use crate::backend::{Backend, Points, SparseRows, Term, root_of_unity};
+use crate::backend::{Backend, Points, root_of_unity};
 use crate::polynomials::{inverse, reversed};
 
 /// Fills a buffer with the points from a given one on.
@@ -31,6 +31,13 @@ pub(super) struct Transform<'a> {
     pub output: usize,
 }
 
+/// The arguments of one call of [`Backend::butterflies`].
+struct Tile {
+    points: Vec<u8>,
+    factors: Vec<Scalar>,
+    stages: Vec<Vec<Scalar>>,
+}
+
 impl Transform<'_> {
     /// The scalar multiplications of one transform, roughly.
     pub fn work(size: usize) -> u64 {
@@ -46,15 +53,20 @@ impl Transform<'_> {
         let (width, height, work) = (tile / rows, tile / columns, Self::work(size));
         let twiddles = Twiddles::new(size, self.is_inverse, columns);
 
+        let compute = |Tile { points, factors, stages }| {
+            backend.butterflies(&Points::from_bytes(points), &factors, &stages)
+        };
+
         let down_columns = |index: usize| {
             let first = |row: usize| row * columns + index * width;
-            let points = gather(rows, width, first, self.input)?;
-            let factors =
-                (0..tile).into_par_iter().map(|i| (self.factor)(first(i / width) + i % width));
-            let scaled = Points::from_bytes(scale(backend, points, factors.collect())?);
-            backend.butterflies(&scaled, &twiddles.stages(&[0], rows))
+            let factor = |i: usize| (self.factor)(first(i / width) + i % width);
+            Ok(Tile {
+                points: gather(rows, width, first, self.input)?,
+                factors: (0..tile).into_par_iter().map(factor).collect(),
+                stages: twiddles.stages(&[0], rows),
+            })
         };
-        steps.run(size / tile, work / 2, down_columns, |index, points| {
+        steps.run(size / tile, work / 2, down_columns, compute, |index, points| {
             let mut runs = points.chunks(width * POINT_BYTES).enumerate();
             runs.try_for_each(|(row, run)| {
                 sheet.write(self.scratch + row * columns + index * width, run)
@@ -64,10 +76,13 @@ impl Transform<'_> {
         let along_rows = |index: usize| {
             let chosen: Vec<_> = (0..height).map(|i| reversed(index * height + i, rows)).collect();
             let first = |i: usize| self.scratch + chosen[i] * columns;
-            let points = gather(height, columns, first, &|first, out| sheet.read(first, out))?;
-            backend.butterflies(&Points::from_bytes(points), &twiddles.stages(&chosen, columns))
+            Ok(Tile {
+                points: gather(height, columns, first, &|first, out| sheet.read(first, out))?,
+                factors: vec![Scalar::ONE],
+                stages: twiddles.stages(&chosen, columns),
+            })
         };
-        steps.run(size / tile, work - work / 2, along_rows, |index, points| {
+        steps.run(size / tile, work - work / 2, along_rows, compute, |index, points| {
             let mut run = Vec::new();
             (0..columns).try_for_each(|column| {
                 run.clear();
@@ -90,21 +105,6 @@ fn gather(
     let mut points = vec![0; count * len * POINT_BYTES];
     let runs = points.par_chunks_mut(len * POINT_BYTES).enumerate();
     runs.try_for_each(|(index, run)| read(first(index), run)).map(|()| points)
-}
-
-/// Each point times its factor.
-fn scale<B: Backend>(backend: &B, points: Vec<u8>, factors: Vec<Scalar>) -> Result<Vec<u8>> {
-    let (mut rows, mut coefficients) = (SparseRows::default(), vec![Scalar::ONE, -Scalar::ONE]);
-    for (column, &factor) in (0..).zip(&factors) {
-        if factor == Scalar::ONE {
-            rows.terms.push(Term { column, coefficient: Term::ONE });
-        } else if factor != Scalar::ZERO {
-            rows.terms.push(Term { column, coefficient: coefficients.len() as u32 });
-            coefficients.push(factor);
-        }
-        rows.offsets.push(rows.terms.len() as u32);
-    }
-    backend.combine_points(&Points::from_bytes(points), &rows, &coefficients, factors.len())
 }
 
 /// In every stage, the twiddle of block `b` is the product, over the bits `i` of `b`, of the

@@ -15,6 +15,7 @@ typedef struct { uint low[HALF_WORDS], high[HALF_WORDS]; } split_scalar;
 // x = X / Z^2 and y = Y / Z^3, which double in seven products where XYZZ takes nine.
 typedef struct { fe x, y, z; } jacobian;
 
+// Products are calls, for the instruction cache. With a doubling's inlined, an H100 is 30% slower.
 OUTLINED fe fe_square_call(fe a) { return fe_square(a); }
 
 INLINE fe twice(fe a) { return fe_add(a, a); }
@@ -44,25 +45,25 @@ INLINE jacobian jacobian_add_affine(jacobian a, affine b) {
     return sum;
 }
 
-// Each thread has a table of 1 to 8 times its point. An entry holds x, y and beta * x, and
-// while the table is made, X, Y, Z and the product of the Zs before it.
+// Each thread has a table of 1 to at most 8 times its point. An entry holds x, y and beta * x,
+// and while the table is made, X, Y, Z and the product of the Zs before it.
 #define TABLE_ENTRIES 8
 typedef struct { fe x, y, z, before; } table_entry;
 
 // The table lies in global memory. On the stack, it would make a driver reserve as much for
 // every thread that the card can hold.
-OUTLINED void make_table(GLOBAL table_entry *table, affine point) {
+OUTLINED void make_table(GLOBAL table_entry *table, affine point, uint entries) {
     const fe beta = {FP_BETA};
     jacobian multiple = {fe_zero(), fe_zero(), fe_zero()};
     fe product = fe_one();
-    ROLLED for (uint i = 0; i < TABLE_ENTRIES; i++) {
+    ROLLED for (uint i = 0; i < entries; i++) {
         multiple = jacobian_add_affine(multiple, point);
         table_entry entry = {multiple.x, multiple.y, multiple.z, product};
         table[i] = entry;
         product = fe_mul_call(product, multiple.z);
     }
     fe inverse = fe_invert(product);
-    ROLLED for (uint i = TABLE_ENTRIES; i-- > 0;) {
+    ROLLED for (uint i = entries; i-- > 0;) {
         fe over_z = fe_mul_call(inverse, table[i].before), over_zz = fe_square_call(over_z);
         inverse = fe_mul_call(inverse, table[i].z);
         table[i].x = fe_mul_call(table[i].x, over_zz);
@@ -71,53 +72,82 @@ OUTLINED void make_table(GLOBAL table_entry *table, affine point) {
     }
 }
 
-INLINE xyzz scaled(affine point, GLOBAL const split_scalar *scalar, GLOBAL table_entry *table) {
-    if (fe_is_zero(point.x) && fe_is_zero(point.y)) return xyzz_identity();
-    uint beyond_one = scalar->low[0] ^ 0x88888889u;
-    for (uint i = 0; i < HALF_WORDS; i++) beyond_one |= scalar->high[i] ^ 0x88888888u;
-    for (uint i = 1; i < HALF_WORDS; i++) beyond_one |= scalar->low[i] ^ 0x88888888u;
-    if (beyond_one == 0) return xyzz_of(point.x, point.y, fe_one(), fe_one());
-    make_table(table, point);
+// Digits 2i and 2i + 1 are the ith of the low half and of the high half.
+#define DIGITS (2 * 8 * HALF_WORDS)
+
+INLINE int digit_of(GLOBAL const split_scalar *scalar, uint index) {
+    uint nibble = index / 2;
+    return (int)((index % 2 ? scalar->high : scalar->low)[nibble / 8] >> nibble % 8 * 4 & 15) - 8;
+}
+
+// `*point *= scalar`. No formula here uses the curve's constant, so X and Y are taken as an
+// affine point of an isomorphic curve, and ZZ and ZZZ bring the result back from it.
+INLINE void scale(GLOBAL xyzz *point, GLOBAL const split_scalar *scalar, GLOBAL table_entry *table) {
+    uint largest = 0, digits = 0;
+    ROLLED for (uint index = 0; index < DIGITS; index++) {
+        uint magnitude = abs(digit_of(scalar, index));
+        largest = max(largest, magnitude);
+        if (magnitude > 0) digits = index + 1;
+    }
+    if (fe_is_zero(point->zz) || (digits == 1 && digit_of(scalar, 0) == 1)) return;
+    affine base = {point->x, point->y};
+    make_table(table, base, largest);
     jacobian sum = {fe_zero(), fe_zero(), fe_zero()};
-    ROLLED for (uint turn = 2 * 8 * HALF_WORDS; turn-- > 0;) {
-        uint nibble = turn / 2, is_high = turn % 2;
+    ROLLED for (uint index = DIGITS; index-- > 0;) {
+        uint is_high = index % 2;
         if (is_high && !fe_is_zero(sum.z)) {
             ROLLED for (uint i = 0; i < 4; i++) sum = jacobian_double(sum);
         }
-        int digit = (int)((is_high ? scalar->high : scalar->low)[nibble / 8] >> nibble % 8 * 4 & 15) - 8;
+        int digit = digit_of(scalar, index);
         if (digit == 0) continue;
         GLOBAL const table_entry *entry = table + abs(digit) - 1;
         affine addend = {*(is_high ? &entry->z : &entry->x), entry->y};
         if ((digit < 0) != is_high) addend.y = fe_neg(addend.y);
         sum = jacobian_add_affine(sum, addend);
     }
-    fe zz = fe_square_call(sum.z);
-    return xyzz_of(sum.x, sum.y, zz, fe_mul_call(zz, sum.z));
+    fe zz = fe_square_call(sum.z), zzz = fe_mul_call(zz, sum.z);
+    *point = xyzz_of(sum.x, sum.y, fe_mul_call(zz, point->zz), fe_mul_call(zzz, point->zzz));
 }
 
-// Groups on a compute unit.
-#define SCALE_GROUPS 3
+// Groups on a compute unit: the best of 2, 3 and 4 on an H100.
+#define SCALE_GROUPS 4
 
 // out[i] = points[list[2i]] * scalars[list[2i + 1]]. There is a table for each of `threads`.
 BOUNDED_KERNEL(CURVE_GROUP_SIZE, SCALE_GROUPS)
 void scale_points(GLOBAL xyzz *out, GLOBAL const affine *points, GLOBAL const uint *list,
                   GLOBAL const split_scalar *scalars, GLOBAL table_entry *tables, uint count, uint threads) {
     ROLLED for (uint i = global_id(); i < count; i += threads) {
-        out[i] = scaled(points[list[2 * i]], scalars + list[2 * i + 1], tables + TABLE_ENTRIES * global_id());
+        out[i] = xyzz_add_affine(xyzz_identity(), points[list[2 * i]]);
+        scale(out + i, scalars + list[2 * i + 1], tables + TABLE_ENTRIES * global_id());
     }
 }
 
-// Takes the halves u and v of each block of 2^(log_half + 1) points to u + t * v and u - t * v,
-// where t is the block's twiddle.
+// Takes u and v to u + v and u - v.
+OUTLINED void butterfly(GLOBAL xyzz *u, GLOBAL xyzz *v) {
+    xyzz_add_to(u, v);
+    *v = xyzz_double(*v);
+    v->y = fe_neg(v->y);
+    xyzz_add_to(v, u);
+}
+
+// Each block is `parts` runs of 2^log_run points, and has `parts - 1` twiddles, by which its runs
+// after the first are multiplied. Two runs then get a butterfly. Four get two stages of them,
+// between which the last run is multiplied by `ratio`.
 BOUNDED_KERNEL(CURVE_GROUP_SIZE, SCALE_GROUPS)
-void point_butterflies(GLOBAL xyzz *out, GLOBAL const affine *points, GLOBAL const split_scalar *twiddles,
-                       GLOBAL table_entry *tables, uint pairs, uint log_half, uint threads) {
-    ROLLED for (uint pair = global_id(); pair < pairs; pair += threads) {
-        uint block = pair >> log_half, low = pair + (block << log_half);
-        xyzz product = scaled(points[low + (1u << log_half)], twiddles + block, tables + TABLE_ENTRIES * global_id());
-        ROLLED for (uint side = 0; side < 2; side++) {
-            out[low + (side << log_half)] = xyzz_add_affine(product, points[low]);
-            product.y = fe_neg(product.y);
+void point_butterflies(GLOBAL xyzz *points, GLOBAL const split_scalar *twiddles, GLOBAL const split_scalar *ratio,
+                       GLOBAL table_entry *tables, uint count, uint parts, uint log_run, uint threads) {
+    ROLLED for (uint i = global_id(); i < count / parts; i += threads) {
+        uint first_twiddle = (parts - 1) * (i >> log_run), run = 1u << log_run;
+        GLOBAL xyzz *first = points + i + (first_twiddle << log_run);
+        // One loop, so that `scale` is compiled once.
+        ROLLED for (uint turn = 0; turn < (parts == 2 ? 1 : 4); turn++) {
+            if (turn == 3) {
+                butterfly(first, first + 2 * run);
+                butterfly(first + run, first + 3 * run);
+            }
+            GLOBAL const split_scalar *scalar = turn == 3 ? ratio : twiddles + first_twiddle + turn;
+            scale(first + min(turn + 1, 3u) * run, scalar, tables + TABLE_ENTRIES * global_id());
         }
+        ROLLED for (uint part = 0; part < parts; part += 2) butterfly(first + part * run, first + (part + 1) * run);
     }
 }

@@ -1,4 +1,4 @@
-//! Sums of multiples of G1 points, from which prepared keys are derived.
+//! Multiples of G1 points and their sums, from which prepared keys are derived.
 
 use blstrs::{G1Projective as G1, Scalar};
 use cuzk_core::Result;
@@ -10,8 +10,7 @@ use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
 use crate::kernels::digits::ZERO_DIGIT;
 use crate::kernels::scale::{
-    PointButterflies, SCALE_GROUPS, SPLIT_SCALAR_BYTES, ScalePoints, TABLE_ENTRIES,
-    TABLE_ENTRY_ELEMENTS,
+    SCALE_GROUPS, SPLIT_SCALAR_BYTES, ScalePoints, TABLE_ENTRIES, TABLE_ENTRY_ELEMENTS,
 };
 use crate::kernels::tasks::NEGATIVE;
 use crate::memory::Region;
@@ -51,40 +50,16 @@ fn split(scalar: &Scalar) -> [u128; 2] {
     [low, high].map(|half| half.wrapping_add(BIAS))
 }
 
-fn upload_split<D: Driver>(card: &Card<D>, scalars: &[Scalar]) -> Result<Region<D>> {
+pub(super) fn upload_split<D: Driver>(card: &Card<D>, scalars: &[Scalar]) -> Result<Region<D>> {
     card.upload(&scalars.par_iter().map(split).collect::<Vec<_>>())
 }
 
 /// The threads for `count` multiples, and their tables.
-fn tables<D: Driver>(card: &Card<D>, count: usize) -> Result<(usize, Region<D>)> {
+pub(super) fn tables<D: Driver>(card: &Card<D>, count: usize) -> Result<(usize, Region<D>)> {
     let group = card.group_size(Unit::G1);
     let threads = count.div_ceil(group).min(SCALE_GROUPS * card.compute_units()) * group;
     let table_bytes = TABLE_ENTRIES * TABLE_ENTRY_ELEMENTS * G1::POINT_BYTES / 2;
     Ok((threads, card.memory.scratch(threads * table_bytes)?))
-}
-
-pub(crate) fn butterflies<D: Driver>(
-    card: &Card<D>,
-    source: &Points<G1>,
-    stages: &[Vec<Scalar>],
-) -> Result<Vec<u8>> {
-    source.check_stages(stages)?;
-    let count = source.count();
-    let points = &card.memory.scratch(count * G1::POINT_BYTES)?;
-    decode_all(card, source, points)?;
-    let (out, pairs) = (&card.memory.scratch(count * xyzz_bytes::<G1>())?, count / 2);
-    let (threads, tables) = &tables(card, pairs)?;
-    for stage in stages {
-        let (twiddles, log_half) =
-            (&upload_split(card, stage)?, (pairs / stage.len()).ilog2() as usize);
-        let kernel =
-            PointButterflies { out, points, twiddles, tables, pairs, log_half, threads: *threads };
-        // SAFETY: the stage was checked to cut the points into a block for each twiddle.
-        unsafe { card.launch(Queue::Main, Unit::G1, Grid::Threads(*threads), kernel) }?;
-        normalize::<D, G1>(card, points, out)?;
-    }
-    let mut bytes = vec![0; points.len()];
-    export::<D, G1>(card, points, &mut bytes).map(|()| bytes)
 }
 
 /// Terms with a coefficient other than 1 and -1 are multiplied out first, and their products
@@ -144,7 +119,7 @@ pub(crate) fn combine_points<D: Driver>(
 }
 
 /// Each pair's point times its coefficient, both of which exist, in XYZZ.
-fn scale<D: Driver>(
+pub(super) fn scale<D: Driver>(
     card: &Card<D>,
     points: &Region<D>,
     pairs: &[[u32; 2]],
@@ -155,7 +130,7 @@ fn scale<D: Driver>(
     let (out, (threads, tables)) =
         (card.memory.scratch(count * xyzz_bytes::<G1>())?, tables(card, count)?);
     let kernel = ScalePoints { out: &out, points, list, scalars, tables: &tables, count, threads };
-    // SAFETY: `combine_points` has checked the pairs, and there is a table for each thread.
+    // SAFETY: the caller has checked the pairs, and there is a table for each thread.
     unsafe { card.launch(Queue::Main, Unit::G1, Grid::Threads(threads), kernel) }?;
     Ok(out)
 }

@@ -4,7 +4,10 @@
 use std::fs;
 
 use anyhow::Result;
+use blstrs::Scalar;
+use cuzk_core::backend::GroupId;
 use cuzk_core::{Destination, Progress};
+use ff::Field;
 use futures::executor::block_on;
 
 use super::Needs::Arithmetic;
@@ -12,6 +15,7 @@ use super::proofs::Reference;
 use super::{Case, same};
 use crate::backends::Weight::{Large, Medium, Small};
 use crate::circuits::RandomCircuit;
+use crate::inputs::{Point, Scalars};
 use crate::subject::Subject;
 
 pub(super) fn cases() -> Vec<Case> {
@@ -48,5 +52,44 @@ pub(super) fn cases() -> Vec<Case> {
             })
         })
     };
-    circuits.map(case).into()
+    let stages = |(name, weight, kind): (&str, _, _)| {
+        Case::new(format!("prepare/butterflies/{name}"), weight, Arithmetic, move |context| {
+            Ok(butterflies(kind, context.seed))
+        })
+    };
+    let kinds = [
+        ("edges", Small, Scalars::Edges),
+        ("bits", Small, Scalars::MostlyBits),
+        ("random", Medium, Scalars::Random),
+    ];
+    circuits.map(case).into_iter().chain(kinds.map(stages)).collect()
+}
+
+/// Points whose logarithms, factors and twiddles are all of one kind. Of the five stages, only the
+/// last two have twiddles that let a card take them together.
+fn butterflies(kind: Scalars, seed: u64) -> impl Fn(&dyn Subject) -> Result<()> {
+    const POINTS: usize = 64;
+    let draw = |index: u64, count| kind.draw(seed.wrapping_add(index), count);
+    let (mut logs, factors) = (draw(0, POINTS), draw(1, POINTS));
+    let mut stages: Vec<_> = (0..4).map(|stage| draw(2 + stage, 1 << stage)).collect();
+    let mut lower = draw(6, 8);
+    lower[0] = Scalar::ONE;
+    stages
+        .push(lower.into_iter().flat_map(|twiddle| [twiddle, twiddle * Scalar::from(3)]).collect());
+
+    let encode = |logs: &[Scalar]| -> Vec<u8> {
+        logs.iter().flat_map(|log| Point::with_log(GroupId::G1, *log).encode()).collect()
+    };
+    let points = encode(&logs);
+    logs.iter_mut().zip(&factors).for_each(|(log, factor)| *log *= factor);
+    for twiddles in &stages {
+        for (block, twiddle) in logs.chunks_mut(POINTS / twiddles.len()).zip(twiddles) {
+            let (lower, upper) = block.split_at_mut(block.len() / 2);
+            for (u, v) in lower.iter_mut().zip(upper) {
+                (*u, *v) = (*u + twiddle * *v, *u - twiddle * *v);
+            }
+        }
+    }
+    let expected = encode(&logs);
+    move |subject| same(&subject.butterflies(&points, &factors, &stages)?, &expected)
 }
