@@ -6,6 +6,8 @@
 // functions. After it, the driver defines, for fully reduced Montgomery residues:
 //
 //   fr_add, fr_sub, fr_mul, fr_to_integer
+//   fr_mul_stored (a * b, given b / 2^128 and b, whose residues add up to less than the modulus)
+//   fr_mul_limb (a * b / 2^32, for an integer b below 2^31)
 //   fp_add, fp_sub, fp_mul, fp_square, fp_mul_add (a * b + c * d)
 
 // A kernel's parameter that the host gives as a `bool`.

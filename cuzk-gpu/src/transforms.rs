@@ -1,19 +1,19 @@
 //! Plans and launches the transforms of ntt.h.
 
+mod roots;
 pub(crate) mod scalars;
 pub(crate) mod vector;
 
 use blstrs::Scalar;
-use cuzk_core::backend::{geometric_series, root_of_unity};
 use cuzk_core::{Error, Result};
 use ff::{Field, PrimeField};
 
-use self::scalars::{Scalars, from_limbs, limbs};
+use self::scalars::Scalars;
 use self::vector::{Home, Merge, Vector};
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
 use crate::kernels::ntt::{
-    DifferentiatePass, EDGE, EvaluatePass, HIGH_BITS, InterpolatePass, LOG_TILE, SubtractReversed,
+    DifferentiatePass, EDGE, EvaluatePass, InterpolatePass, LOG_TILE, SubtractReversed,
 };
 use crate::memory::Region;
 
@@ -58,11 +58,7 @@ fn tiles(log_size: usize) -> (usize, Grid) {
 
 impl<D: Driver> Roots<D> {
     pub fn new(card: &Card<D>) -> Result<Self> {
-        let high = geometric_series(Scalar::ONE, root_of_unity(HIGH_BITS as u32), 1 << HIGH_BITS);
-        let low = geometric_series(Scalar::ONE, Scalar::ROOT_OF_UNITY, 1 << (32 - HIGH_BITS));
-        let reversed = (0..1u32 << HIGH_BITS)
-            .map(|index| &high[(index.reverse_bits() >> (32 - HIGH_BITS)) as usize]);
-        let table: Vec<_> = reversed.chain(&low).map(limbs).collect();
+        let table = roots::table();
         let region = card.memory.lasting(size_of_val(&table[..]))?;
         card.fill(&region, &table).map(|()| Self(region))
     }
@@ -154,7 +150,7 @@ impl<D: Driver> Roots<D> {
         let kernel = DifferentiatePass { data: &data, roots: &self.0, log_tile, log_size };
         // SAFETY: the groups' tiles cover the 2^log_size elements exactly.
         unsafe { card.launch(Queue::Main, Unit::Scalar, grid, kernel) }?;
-        data.scale *= inverse(from_limbs([1, 0, 0, 0]));
+        data.scale *= Scalar::from(1 << 32);
         self.evaluate_passes(card, &data, false, 1).map(|()| data)
     }
 }

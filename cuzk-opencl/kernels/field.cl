@@ -16,6 +16,14 @@
 #define DIGIT_BITS 29
 #include "montgomery.cl"
 
+INLINE fr fr_mul_stored(fr a, fr shifted_b, fr b) { return fr_mul(a, b); }
+
+INLINE fr fr_mul_limb(fr a, uint b) {
+    fr shifted = {{0}};
+    shifted.limb[FR_LIMBS - 1] = b;
+    return fr_mul(a, shifted);
+}
+
 INLINE fr fr_to_integer(fr a) {
     const fr unit = {{1}};
     return fr_mul(a, unit);

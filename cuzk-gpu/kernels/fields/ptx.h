@@ -5,7 +5,8 @@
 // are kept in two halves: one for products that land on even limbs, and one for odd.
 //
 // On an H100 a wide multiply-add costs four cycles and other instructions add theirs to it,
-// so Karatsuba's method and products in double precision are both slower than this.
+// so Karatsuba's method and products in double precision are both slower than this. Reducing on
+// the tensor cores wins in a tight loop, but loses 1% to 7% inside the curve kernels.
 //
 // The number of limbs `n` is a constant wherever these are inlined, and every loop unrolls.
 
@@ -94,20 +95,20 @@ INLINE void clear_limb(uint *aligned, uint *other, const uint *p, int n, bool ca
     other[n] = addc(other[n], 0);
 }
 
-// (a * b + c * d) / R, below twice the modulus, or just a * b / R unless `both`. Reducing row
-// by row needs the fewest additions and registers.
+// (a * b + c * d) / 2^(32 * rows), below twice the modulus, where b and d have `rows` limbs. It
+// leaves out c * d unless `both`. Reducing row by row needs the fewest additions and registers.
 INLINE void multiply_limbs(uint *out, const uint *a, const uint *b, const uint *c, const uint *d,
-                           bool both, const uint *p, int n) {
+                           bool both, const uint *p, int n, int rows) {
     uint halves[2][2 * FP_LIMBS] = {{0}};
-    UNROLLED for (int i = 0; i < n; i++) {
+    UNROLLED for (int i = 0; i < rows; i++) {
         uint *aligned = halves[i % 2] + i, *other = halves[1 - i % 2] + i;
         if (i > 0) aligned[0] = add_cc(aligned[0], other[0]);
         add_row(aligned, other, a, b[i], n, i > 0);
         if (both) add_row(aligned, other, c, d[i], n, false);
         clear_limb(aligned, other, p, n, false);
     }
-    copy_limbs(out, halves[0] + n, n);
-    add_limbs(out, halves[1] + n, n);
+    copy_limbs(out, halves[0] + rows, n);
+    add_limbs(out, halves[1] + rows, n);
 }
 
 // low / R, at most the modulus.
@@ -164,7 +165,24 @@ INLINE fr fr_sub(fr a, fr b) {
 INLINE fr fr_mul(fr a, fr b) {
     const fr r = {FR_MODULUS};
     fr out;
-    multiply_limbs(out.limb, a.limb, b.limb, a.limb, b.limb, false, r.limb, FR_LIMBS);
+    multiply_limbs(out.limb, a.limb, b.limb, a.limb, b.limb, false, r.limb, FR_LIMBS, FR_LIMBS);
+    return fr_reduced(out);
+}
+
+// Each half of `a` takes its own multiple of b, which leaves half as many limbs to clear: 92 wide
+// multiply-adds in place of 120. The two multiples together are no larger than one factor may be.
+INLINE fr fr_mul_stored(fr a, fr shifted_b, fr b) {
+    const fr r = {FR_MODULUS};
+    const int rows = FR_LIMBS / 2;
+    fr out;
+    multiply_limbs(out.limb, shifted_b.limb, a.limb, b.limb, a.limb + rows, true, r.limb, FR_LIMBS, rows);
+    return fr_reduced(out);
+}
+
+INLINE fr fr_mul_limb(fr a, uint b) {
+    const fr r = {FR_MODULUS};
+    fr out;
+    multiply_limbs(out.limb, a.limb, &b, a.limb, &b, false, r.limb, FR_LIMBS, 1);
     return fr_reduced(out);
 }
 
@@ -197,7 +215,7 @@ INLINE fp fp_sub(fp a, fp b) {
 INLINE fp fp_products(fp a, fp b, fp c, fp d, bool both) {
     const fp p = {FP_MODULUS};
     fp out;
-    multiply_limbs(out.limb, a.limb, b.limb, c.limb, d.limb, both, p.limb, FP_LIMBS);
+    multiply_limbs(out.limb, a.limb, b.limb, c.limb, d.limb, both, p.limb, FP_LIMBS, FP_LIMBS);
     return fp_reduced(out);
 }
 

@@ -8,7 +8,7 @@
 // On the coset, coefficient k gains the factor g^k with g^2 = omega. That only changes the
 // twiddle of frequency f in column c from omega_m^(f * c) to omega_2m^(f * (2c + 1)).
 
-// The best of 4, 5 and 6 on an H100 at 2^27, by 1%.
+// The best on an H100 at 2^27: four are 3% slower, and with six, registers spill.
 #define NTT_GROUPS 5
 
 #define LOG_TILE 10
@@ -18,6 +18,11 @@
 // its powers for each value of the high bits, in bit-reversed order, then for the low bits.
 #define HIGH_BITS 19
 #define LOW_MASK ((1u << (32 - HIGH_BITS)) - 1)
+
+// Then come the twiddles of a tile's blocks, for evaluation and then for interpolation, each as
+// `fr_mul_stored` takes it. Where only its negative can be stored so, NEGATIVE is set in the
+// top limb of the first multiple.
+#define BLOCK_ROOTS ((1u << HIGH_BITS) + LOW_MASK + 1)
 
 // Halves of elements are stored apart, which keeps neighbouring threads on separate banks.
 typedef struct __attribute__((aligned(16))) { uint limb[FR_LIMBS / 2]; } half_fr;
@@ -69,28 +74,43 @@ INLINE fr twiddled(fr a, GLOBAL const fr *roots, ntt_pass pass, uint slot, uint 
     return fr_mul(a, root);
 }
 
-// Butterflies share a twiddle by blocks. That of block 0 is one, and whole warps skip it.
-INLINE fr times_block_root(fr a, GLOBAL const fr *roots, uint block, uint direction) {
-    if (block == 0) return a;
-    return fr_mul(a, roots[reverse_bits(direction * (reverse_bits(block) >> 1))]);
+INLINE GLOBAL const fr *block_root(GLOBAL const fr *roots, uint block, bool inverse) {
+    return roots + BLOCK_ROOTS + inverse * TILE + 2 * block;
 }
 
+// The distance between a butterfly's ends if its twiddle is stored negated, and otherwise zero.
+// Swapping the ends makes up for the sign.
+INLINE uint swap_for(GLOBAL const fr *root, uint log_span) { return root->limb[FR_LIMBS - 1] / NEGATIVE << log_span; }
+
+INLINE fr times_root(fr a, GLOBAL const fr *root) {
+    fr shifted = root[0];
+    shifted.limb[FR_LIMBS - 1] &= ~NEGATIVE;
+    return fr_mul_stored(a, shifted, root[1]);
+}
+
+// A short vector is loaded over and over, so that no load waits for a branch.
 INLINE void load_tile(LOCAL half_fr *tile, VECTOR(data), ntt_pass pass, uint slots) {
     UNROLLED for (uint turn = 0; turn < TILE / GROUP_SIZE; turn++) {
-        uint slot = (turn * GROUP_SIZE + local_id()) & (slots - 1);
-        fr a = AT(data, address_of(pass, slot));
-        if (turn * GROUP_SIZE + local_id() < slots) tile_set(tile, slot, a);
+        uint slot = turn * GROUP_SIZE + local_id();
+        tile_set(tile, slot, AT(data, address_of(pass, slot & (slots - 1))));
     }
 }
 
+// Butterflies share a twiddle by blocks. That of block 0 is one, and whole warps skip it.
 INLINE void interpolate_tile(LOCAL half_fr *tile, GLOBAL const fr *roots, uint log_columns, uint log_tile) {
     BARRIER();
     ROLLED for (uint log_span = log_tile; log_span-- > log_columns;) {
-        ROLLED for (uint pair = local_id(); pair < 1u << log_tile >> 1; pair += GROUP_SIZE) {
+        UNROLLED for (uint turn = 0; turn < TILE / 2 / GROUP_SIZE; turn++) {
+            uint pair = turn * GROUP_SIZE + local_id();
+            if (2 * pair >= 1u << log_tile) break;
             uint block = pair >> log_span, low = pair + (block << log_span), high = low + (1u << log_span);
-            fr v = times_block_root(tile_get(tile, high), roots, block, -1), u = tile_get(tile, low);
-            tile_set(tile, low, fr_add(u, v));
-            tile_set(tile, high, fr_sub(u, v));
+            GLOBAL const fr *root = block_root(roots, block, true);
+            uint swap = swap_for(root, log_span);
+            fr v = tile_get(tile, high);
+            if (block > 0) v = times_root(v, root);
+            fr u = tile_get(tile, low);
+            tile_set(tile, low + swap, fr_add(u, v));
+            tile_set(tile, high - swap, fr_sub(u, v));
         }
         BARRIER();
     }
@@ -99,11 +119,17 @@ INLINE void interpolate_tile(LOCAL half_fr *tile, GLOBAL const fr *roots, uint l
 INLINE void evaluate_tile(LOCAL half_fr *tile, GLOBAL const fr *roots, uint log_columns, uint log_tile) {
     BARRIER();
     ROLLED for (uint log_span = log_columns; log_span < log_tile; log_span++) {
-        ROLLED for (uint pair = local_id(); pair < 1u << log_tile >> 1; pair += GROUP_SIZE) {
+        UNROLLED for (uint turn = 0; turn < TILE / 2 / GROUP_SIZE; turn++) {
+            uint pair = turn * GROUP_SIZE + local_id();
+            if (2 * pair >= 1u << log_tile) break;
             uint block = pair >> log_span, low = pair + (block << log_span), high = low + (1u << log_span);
-            fr u = tile_get(tile, low), v = tile_get(tile, high);
+            GLOBAL const fr *root = block_root(roots, block, false);
+            uint swap = swap_for(root, log_span);
+            fr u = tile_get(tile, low + swap), v = tile_get(tile, high - swap);
             tile_set(tile, low, fr_add(u, v));
-            tile_set(tile, high, times_block_root(fr_sub(u, v), roots, block, 1));
+            v = fr_sub(u, v);
+            if (block > 0) v = times_root(v, root);
+            tile_set(tile, high, v);
         }
         BARRIER();
     }
@@ -144,7 +170,7 @@ void evaluate_pass(VECTOR(data), GLOBAL const fr *roots, uint stages, uint log_s
 }
 
 // The last pass of an interpolation, then coefficient j times j, then the first pass of an
-// evaluation. The integer j is taken as a Montgomery residue, so the result is R times too small.
+// evaluation. The result is 2^32 times too small.
 BOUNDED_KERNEL(GROUP_SIZE, NTT_GROUPS)
 void differentiate_pass(VECTOR(data), GLOBAL const fr *roots, uint log_tile, uint log_size) {
     SHARED half_fr tile[2 * TILE];
@@ -153,9 +179,7 @@ void differentiate_pass(VECTOR(data), GLOBAL const fr *roots, uint log_tile, uin
     load_tile(tile, data_lower, data_upper, data_split, pass, slots);
     interpolate_tile(tile, roots, 0, log_tile);
     ROLLED for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) {
-        fr j = fr_zero();
-        j.limb[0] = reversed(address_of(pass, slot), log_size);
-        tile_set(tile, slot, fr_mul(tile_get(tile, slot), j));
+        tile_set(tile, slot, fr_mul_limb(tile_get(tile, slot), reversed(address_of(pass, slot), log_size)));
     }
     evaluate_tile(tile, roots, 0, log_tile);
     for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) AT(data, address_of(pass, slot)) = tile_get(tile, slot);
