@@ -30,6 +30,9 @@ pub struct DeviceArgs {
     /// Make OpenCL use its portable field arithmetic on NVIDIA cards too
     #[arg(long)]
     portable_arithmetic: bool,
+    /// Sum points as a card with slow memory does, without first adding them in affine pairs
+    #[arg(long)]
+    no_affine_pairs: bool,
 }
 
 impl DeviceArgs {
@@ -39,6 +42,7 @@ impl DeviceArgs {
         options.memory_limit = self.vram_limit.map(|limit| limit.as_u64());
         options.kernel_cache = kernel_cache();
         options.portable_arithmetic = self.portable_arithmetic;
+        options.no_affine_pairs = self.no_affine_pairs;
         options
     }
 

@@ -69,6 +69,8 @@ pub struct Options {
     pub kernel_cache: Option<PathBuf>,
     /// Makes OpenCL use its portable field arithmetic on NVIDIA cards too.
     pub portable_arithmetic: bool,
+    /// Sums points as a card with slow memory does, without first adding them in affine pairs.
+    pub no_affine_pairs: bool,
     /// Where the prover's work on the host runs; by default, a pool of its own.
     pub pool: Option<Arc<ThreadPool>>,
 }
@@ -203,6 +205,7 @@ impl Options {
         options.urgent = self.urgent;
         options.kernel_cache = self.kernel_cache.clone();
         options.portable_arithmetic = self.portable_arithmetic;
+        options.pair_rounds = self.no_affine_pairs.then_some(0);
         options
     }
 }
