@@ -7,8 +7,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cuzk_core::{
-    Destination, Error, Instance, LoadedKey, Parameters, Progress, Proof, Prover, Result, Task,
-    Trapdoor, VerifyingKey,
+    Destination, Error, Instance, LoadedKey, Parameters, Progress, Proof, Prover, Result, Shape,
+    Task, Trapdoor, VerifyingKey,
 };
 use futures::executor::block_on;
 use parking_lot::Mutex;
@@ -48,7 +48,16 @@ impl CircuitProver {
         parameters: Parameters,
         blank: impl Fn() -> C + Send + Sync + 'static,
     ) -> Result<Self> {
-        let key = block_on(prover.load(Arc::new(blank().record()?), parameters.clone()))?;
+        Self::with_shape(prover, parameters, blank().record()?.into(), blank)
+    }
+
+    fn with_shape<C: Instance>(
+        prover: Arc<dyn Prover>,
+        parameters: Parameters,
+        shape: Arc<Shape>,
+        blank: impl Fn() -> C + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let key = block_on(prover.load(shape, parameters.clone()))?;
         let name_of = Box::new(move |row| blank().constraint_name(row));
         Ok(Self { key, prover, parameters, name_of, has_proved: false.into() })
     }
@@ -56,10 +65,12 @@ impl CircuitProver {
     /// Makes a development key in memory, on the fastest device that works. Its secrets are random
     /// and are not kept, but nobody else can know that, so a real deployment needs a ceremony.
     pub fn generate<C: Instance>(blank: impl Fn() -> C + Send + Sync + 'static) -> Result<Self> {
-        let (prover, shape) = (crate::open(BackendChoice::Auto)?.value, blank().record()?.into());
+        let (prover, shape) =
+            (crate::open(BackendChoice::Auto)?.value, Arc::new(blank().record()?));
         let trapdoor = Trapdoor::random(rand::rngs::OsRng);
-        let making = prover.generate(shape, trapdoor, Destination::Memory, Progress::default());
-        Self::new(prover.clone(), block_on(making)?, blank)
+        let making =
+            prover.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
+        Self::with_shape(prover.clone(), block_on(making)?, shape, blank)
     }
 
     /// The key. [`Parameters::as_bytes`] gives the contents of its `.params` file.
