@@ -5,6 +5,7 @@ use blstrs::Scalar;
 use crate::affine::Affine;
 use crate::buckets::Pair;
 use crate::field::{Fp, MODULUS};
+use crate::query::POINTS_PER_GROUP;
 use crate::{avx2, ifma};
 
 /// Sets `p` to `p + q` in as many of the first pairs as it can, and says how many that was.
@@ -28,8 +29,8 @@ pub(crate) fn transform<const REVERSING: bool>(
 }
 
 /// Decodes a whole group of points if it can: none may be the identity or damaged.
-pub(crate) fn decode(bytes: &[u8]) -> Option<[Affine<Fp>; avx2::LANES]> {
-    let numbers: &[[u8; 48]; 2 * avx2::LANES] = bytes.as_chunks().0.try_into().ok()?;
+pub(crate) fn decode(bytes: &[u8]) -> Option<[Affine<Fp>; POINTS_PER_GROUP]> {
+    let numbers: &[[u8; 48]; 2 * POINTS_PER_GROUP] = bytes.as_chunks().0.try_into().ok()?;
     let number = |index: usize| {
         let words = numbers[index].as_chunks().0;
         Fp { l: std::array::from_fn(|word| u64::from_be_bytes(words[5 - word])) }

@@ -18,7 +18,7 @@ const WORDS_PER_TASK: usize = 1 << 10;
 /// The points that are read from the key and then decoded together.
 const POINTS_PER_READ: usize = 1 << 18;
 /// As many as vector instructions decode at once.
-const POINTS_PER_GROUP: usize = 16;
+pub(crate) const POINTS_PER_GROUP: usize = 16;
 
 pub(crate) struct Query<F>(Vec<Affine<F>>);
 
