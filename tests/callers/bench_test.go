@@ -33,7 +33,7 @@ func fixtureOf(b *testing.B, circuit string, number int) (f fixture) {
 }
 
 // BenchmarkLotus sends the worker -benchtime=Nx distinct sectors, as many at once as it asks for,
-// and a WinningPoSt twice a second meanwhile. CUZK_SIZE is the circuits' size, such as 32g.
+// and a WinningPoSt every two seconds meanwhile. CUZK_SIZE is the circuits' size, such as 32g.
 func BenchmarkLotus(b *testing.B) {
 	size := cmp.Or(os.Getenv("CUZK_SIZE"), "2k")
 	sectors, winning := make([]fixture, b.N), fixtureOf(b, "winning-"+size, 1)
@@ -56,7 +56,7 @@ func BenchmarkLotus(b *testing.B) {
 	atOnce := must(sealer.Info(b.Context())).Resources.ResourceSpec(kind, sealtasks.TTCommit2).MaxConcurrent
 
 	b.ResetTimer()
-	slowest, pace := time.Duration(0), time.Tick(500*time.Millisecond)
+	slowest, pace := time.Duration(0), time.Tick(2*time.Second)
 	for sent, done := 0, 0; done < b.N; {
 		for ; sent < min(b.N, done+atOnce); sent++ {
 			ref := storiface.SectorRef{ID: abi.SectorID{Miner: minerID, Number: abi.SectorNumber(sent)}, ProofType: kind}
