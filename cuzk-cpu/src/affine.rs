@@ -50,16 +50,4 @@ impl<F: Coordinate> Affine<F> {
     pub fn encode(&self, out: &mut [u8]) {
         out.copy_from_slice(F::to_blstrs(self).to_uncompressed().as_ref());
     }
-
-    /// Asks the processor to bring the point into its cache.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        #[cfg(target_arch = "x86_64")]
-        for offset in (0..size_of::<Self>()).step_by(64).chain([size_of::<Self>() - 1]) {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            let line = std::ptr::from_ref(self).cast::<i8>().wrapping_add(offset);
-            // SAFETY: every x86-64 processor has SSE, and a prefetch cannot fault.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(line) };
-        }
-    }
 }

@@ -2,10 +2,10 @@
 
 mod limbs;
 mod points;
-mod transform;
+mod scalars;
 
 pub(crate) use self::points::{add_groups, decode_group};
-pub(crate) use self::transform::transform;
+pub(crate) use self::scalars::Avx2;
 
 /// Four vectors: enough to hide a multiply-add's latency, and few enough to stay in registers.
 pub(crate) const LANES: usize = 16;

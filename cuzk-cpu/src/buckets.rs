@@ -5,6 +5,7 @@
 //! just as well when every point goes to the same bucket.
 
 use crate::affine::Affine;
+use crate::cache::prefetch;
 use crate::field::Coordinate;
 
 /// Pairs to an inversion, which costs as much as about ten additions. A batch stays in L2.
@@ -74,7 +75,7 @@ impl<F: Coordinate> Buckets<F> {
 
     #[inline(always)]
     pub fn prefetch(&self, bucket: usize) {
-        self.points[bucket].prefetch();
+        prefetch(&self.points[bucket]);
     }
 
     #[inline(always)]

@@ -59,6 +59,23 @@ pub(crate) const MODULUS: [u64; 6] = [
     0x1a01_11ea_397f_e69a,
 ];
 
+/// 2^768 modulo p. A product with it puts a number into Montgomery form.
+#[cfg(target_arch = "x86_64")]
+pub(crate) const RADIX_SQUARED: Fp = Fp {
+    l: [
+        0xf4df_1f34_1c34_1746,
+        0x0a76_e6a6_09d1_04f1,
+        0x8de5_476c_4c95_b6d5,
+        0x67eb_88a9_939d_83c0,
+        0x9a79_3e85_b519_952d,
+        0x1198_8fe5_92ca_e3aa,
+    ],
+};
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) const SCALAR_MODULUS: [u64; 4] =
+    [0xffff_ffff_0000_0001, 0x53bd_a402_fffe_5bfe, 0x3339_d808_09a1_d805, 0x73ed_a753_299d_7d48];
+
 /// An addition of points subtracts six times, and a call into blst costs as much as this does.
 #[inline(always)]
 fn fp_sub(a: &Fp, b: &Fp) -> Fp {

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use crate::affine::Affine;
 use crate::buckets::{BATCH, Buckets};
+use crate::cache::prefetch;
 use crate::digits::{Signed, Window};
 use crate::field::Coordinate;
 use crate::msm::doubled;
@@ -72,7 +73,7 @@ fn look_up<F: Coordinate>(
     for (window, table) in tables {
         for (index, scalar) in scalars.iter().enumerate() {
             if let Some(coming) = scalars.get(index + LOOKAHEAD) {
-                table[coming.digit(*window).size].prefetch();
+                prefetch(&table[coming.digit(*window).size]);
             }
             let digit = scalar.digit(*window);
             products.add_signed(index, &table[digit.size], digit.negative);

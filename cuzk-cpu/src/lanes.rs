@@ -3,14 +3,16 @@
 use blstrs::Scalar;
 
 use crate::affine::Affine;
+use crate::avx2::Avx2;
 use crate::buckets::Pair;
 use crate::field::{Fp, MODULUS};
+use crate::ifma::Ifma;
 use crate::query::POINTS_PER_GROUP;
-use crate::{avx2, ifma};
+use crate::{avx2, four_step, ifma};
 
 /// Sets `p` to `p + q` in as many of the first pairs as it can, and says how many that was.
 pub(crate) fn add_pairs(pairs: &mut [Pair<Fp>]) -> usize {
-    if ifma::is_present() { with_ifma(pairs) } else { with_avx2(pairs) }
+    if ifma::is_present() { add_with_ifma(pairs) } else { add_with_avx2(pairs) }
 }
 
 /// Transforms `values` if it can, and says whether it did.
@@ -20,34 +22,56 @@ pub(crate) fn transform<const REVERSING: bool>(
     scale: Scalar,
 ) -> bool {
     // A shorter one is mostly setting up, and has too few bands to share among threads.
-    let can = values.len() >= 1 << 12 && avx2::is_present();
-    if can {
-        // SAFETY: the processor has AVX2 and FMA.
-        unsafe { avx2::transform::<REVERSING>(values, root, scale) };
+    if values.len() < 1 << 12 {
+        return false;
     }
-    can
+    match (Ifma::new(), Avx2::new()) {
+        (Some(lanes), _) => four_step::transform::<REVERSING, _>(lanes, values, root, scale),
+        (_, Some(lanes)) => four_step::transform::<REVERSING, _>(lanes, values, root, scale),
+        _ => return false,
+    }
+    true
 }
 
+type Decoded = [Affine<Fp>; POINTS_PER_GROUP];
+
 /// Decodes a whole group of points if it can: none may be the identity or damaged.
-pub(crate) fn decode(bytes: &[u8]) -> Option<[Affine<Fp>; POINTS_PER_GROUP]> {
+pub(crate) fn decode(bytes: &[u8]) -> Option<Decoded> {
+    if ifma::is_present() { decode_with_ifma(bytes) } else { decode_with_avx2(bytes) }
+}
+
+fn decode_with_ifma(bytes: &[u8]) -> Option<Decoded> {
+    let mut points = coordinates(bytes).filter(|_| ifma::is_present())?;
+    for part in points.as_chunks_mut().0 {
+        // SAFETY: the processor has IFMA.
+        *part = unsafe { ifma::decode_group(part) }?;
+    }
+    Some(points)
+}
+
+fn decode_with_avx2(bytes: &[u8]) -> Option<Decoded> {
+    let plain = coordinates(bytes).filter(|_| avx2::is_present())?;
+    // SAFETY: the processor has AVX2 and FMA.
+    unsafe { avx2::decode_group(&plain) }
+}
+
+/// The plain numbers of a whole group, if each is below p and no point needs special care.
+fn coordinates(bytes: &[u8]) -> Option<Decoded> {
     let numbers: &[[u8; 48]; 2 * POINTS_PER_GROUP] = bytes.as_chunks().0.try_into().ok()?;
     let number = |index: usize| {
         let words = numbers[index].as_chunks().0;
         Fp { l: std::array::from_fn(|word| u64::from_be_bytes(words[5 - word])) }
     };
-    let plain = std::array::from_fn(|lane| Affine { x: number(2 * lane), y: number(2 * lane + 1) });
+    let plain: Decoded =
+        std::array::from_fn(|lane| Affine { x: number(2 * lane), y: number(2 * lane + 1) });
     // A flag in the top bits fails this too.
     let is_small = |point: &Affine<Fp>| point.x.l[5].max(point.y.l[5]) < MODULUS[5];
     // blst refuses the two points with x = 0, whose order is three.
     let is_usual = |point: &Affine<Fp>| is_small(point) && point.x.l[0] != 0;
-    if !plain.iter().all(is_usual) || !avx2::is_present() {
-        return None;
-    }
-    // SAFETY: the processor has AVX2 and FMA.
-    unsafe { avx2::decode_group(&plain) }
+    plain.iter().all(is_usual).then_some(plain)
 }
 
-fn with_ifma(pairs: &mut [Pair<Fp>]) -> usize {
+fn add_with_ifma(pairs: &mut [Pair<Fp>]) -> usize {
     let Some(groups) = chords(pairs).filter(|_| ifma::is_present()) else {
         return 0;
     };
@@ -56,7 +80,7 @@ fn with_ifma(pairs: &mut [Pair<Fp>]) -> usize {
     groups.as_flattened().len()
 }
 
-fn with_avx2(pairs: &mut [Pair<Fp>]) -> usize {
+fn add_with_avx2(pairs: &mut [Pair<Fp>]) -> usize {
     let Some(groups) = chords(pairs).filter(|_| avx2::is_present()) else {
         return 0;
     };
@@ -81,6 +105,7 @@ mod tests {
     use super::*;
     use crate::buckets::add_one_by_one;
     use crate::field::Coordinate;
+    use crate::four_step::Lanes;
     use crate::ntt::one_by_one;
 
     /// Every choice of four coordinates from some that strain the bounds. The chord's formula
@@ -114,40 +139,64 @@ mod tests {
     #[test]
     #[cfg_attr(host_lacks = "ifma", ignore = "skipped: this processor has no AVX-512 IFMA")]
     fn ifma_adds_as_blst_does() {
-        check(with_ifma, 8);
+        check(add_with_ifma, 8);
     }
 
     #[test]
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn avx2_adds_as_blst_does() {
-        check(with_avx2, 16);
+        check(add_with_avx2, 16);
     }
 
-    fn check_transform<const REVERSING: bool>(values: &[Scalar], scale: Scalar) {
+    fn check_transform<const REVERSING: bool, const L: usize>(
+        lanes: impl Lanes<L>,
+        values: &[Scalar],
+        scale: Scalar,
+    ) {
         let (mut found, mut expected) = (values.to_vec(), values.to_vec());
         let root = root_of_unity(values.len().ilog2());
-        assert!(transform::<REVERSING>(&mut found, root, scale));
+        four_step::transform::<REVERSING, L>(lanes, &mut found, root, scale);
         one_by_one::<REVERSING>(&mut expected, root, scale);
         assert!(found == expected, "{} values from {:?}", values.len(), values[0]);
     }
 
-    #[test]
-    #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
-    fn avx2_transforms_as_blst_does() {
+    fn check_transforms<const L: usize>(lanes: impl Lanes<L>) {
         let largest = -Scalar::from(blst::blst_fr { l: [1, 0, 0, 0] });
         let series = [(Scalar::ZERO, 1), (largest, 1), (Scalar::DELTA, 0), (Scalar::DELTA, 7)];
         for ((first, ratio), size) in
             series.into_iter().flat_map(|it| [12, 13, 16].map(|n| (it, n)))
         {
             let values = geometric_series(first, ratio.into(), 1 << size);
-            check_transform::<true>(&values, Scalar::TWO_INV);
-            check_transform::<false>(&values, Scalar::ONE);
+            check_transform::<true, L>(lanes, &values, Scalar::TWO_INV);
+            check_transform::<false, L>(lanes, &values, Scalar::ONE);
         }
+    }
+
+    #[test]
+    #[cfg_attr(host_lacks = "ifma", ignore = "skipped: this processor has no AVX-512 IFMA")]
+    fn ifma_transforms_as_blst_does() {
+        check_transforms(Ifma::new().unwrap());
+    }
+
+    #[test]
+    #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
+    fn avx2_transforms_as_blst_does() {
+        check_transforms(Avx2::new().unwrap());
+    }
+
+    #[test]
+    #[cfg_attr(host_lacks = "ifma", ignore = "skipped: this processor has no AVX-512 IFMA")]
+    fn ifma_decodes_as_blst_does_and_takes_no_point_that_blst_refuses() {
+        check_decoding(decode_with_ifma);
     }
 
     #[test]
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn avx2_decodes_as_blst_does_and_takes_no_point_that_blst_refuses() {
+        check_decoding(decode_with_avx2);
+    }
+
+    fn check_decoding(decode: fn(&[u8]) -> Option<Decoded>) {
         let point = |index: u64| (G1Projective::generator() * Scalar::from(index)).to_affine();
         let good: Vec<_> = (1..=16).flat_map(|index| point(index).to_uncompressed()).collect();
         for (found, bytes) in decode(&good).unwrap().iter().zip(good.chunks(96)) {

@@ -7,9 +7,12 @@ mod affine;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod buckets;
+mod cache;
 mod digits;
 mod field;
 mod fixed_base;
+#[cfg(target_arch = "x86_64")]
+mod four_step;
 #[cfg(target_arch = "x86_64")]
 mod ifma;
 #[cfg(target_arch = "x86_64")]

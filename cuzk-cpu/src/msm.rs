@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use crate::affine::Affine;
 use crate::buckets::Buckets;
+use crate::cache::prefetch;
 use crate::digits::{Signed, Window};
 use crate::field::Coordinate;
 
@@ -71,7 +72,7 @@ fn window_sum<'a, F: Coordinate + 'a>(
     for term in terms {
         if let Some(coming) = scalars.get(term + LOOKAHEAD) {
             buckets.prefetch(coming.digit(window).size);
-            base(term + LOOKAHEAD).prefetch();
+            prefetch(base(term + LOOKAHEAD));
         }
         let digit = scalars[term].digit(window);
         if digit.size != 0 {

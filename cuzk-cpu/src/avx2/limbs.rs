@@ -40,7 +40,7 @@ pub(super) trait Field<const W: usize, const N: usize>: Copy {
 /// One limb of each lane's element.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
-pub(super) struct Limb(pub [f64; LANES]);
+pub(crate) struct Limb(pub [f64; LANES]);
 
 #[inline(always)]
 fn each_lane(mut value: impl FnMut(usize) -> f64) -> Limb {

@@ -8,21 +8,10 @@ use super::LANES;
 use super::limbs::{self, Field, Limb, load, minus, store};
 use crate::affine::Affine;
 use crate::buckets::{Pair, invert_all};
-use crate::field::{Coordinate, Fp, MODULUS};
+use crate::field::{Coordinate, Fp, MODULUS, RADIX_SQUARED};
 
 type Elements = [Limb; 8];
 
-/// 2^768 modulo p. A product with it puts a number into Montgomery form.
-const RADIX_SQUARED: Fp = Fp {
-    l: [
-        0xf4df_1f34_1c34_1746,
-        0x0a76_e6a6_09d1_04f1,
-        0x8de5_476c_4c95_b6d5,
-        0x67eb_88a9_939d_83c0,
-        0x9a79_3e85_b519_952d,
-        0x1198_8fe5_92ca_e3aa,
-    ],
-};
 /// `y^2 - x^3` on the curve, in Montgomery form.
 const FOUR: Fp = Fp {
     l: [
