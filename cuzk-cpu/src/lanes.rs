@@ -158,6 +158,11 @@ mod tests {
         four_step::transform::<REVERSING, L>(lanes, &mut found, root, scale);
         one_by_one::<REVERSING>(&mut expected, root, scale);
         assert!(found == expected, "{} values from {:?}", values.len(), values[0]);
+
+        // The choice of instructions must not fall back to the plain path.
+        found.copy_from_slice(values);
+        assert!(transform::<REVERSING>(&mut found, root, scale));
+        assert!(found == expected, "{} values, by the chosen instructions", values.len());
     }
 
     fn check_transforms<const L: usize>(lanes: impl Lanes<L>) {
