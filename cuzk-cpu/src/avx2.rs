@@ -5,11 +5,16 @@ mod points;
 mod scalars;
 
 pub(crate) use self::points::{add_groups, decode_group};
-pub(crate) use self::scalars::Avx2;
 
 /// Four vectors: enough to hide a multiply-add's latency, and few enough to stay in registers.
 pub(crate) const LANES: usize = 16;
 
-pub(crate) fn is_present() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+/// Shows that the processor has AVX2 and FMA.
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    pub fn new() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+    }
 }

@@ -5,10 +5,15 @@ mod points;
 mod scalars;
 
 pub(crate) use self::points::{add_groups, decode_group};
-pub(crate) use self::scalars::Ifma;
 
 pub(crate) const LANES: usize = 8;
 
-pub(crate) fn is_present() -> bool {
-    is_x86_feature_detected!("avx512ifma")
+/// Shows that the processor has IFMA.
+#[derive(Clone, Copy)]
+pub(crate) struct Ifma(());
+
+impl Ifma {
+    pub fn new() -> Option<Self> {
+        is_x86_feature_detected!("avx512ifma").then_some(Self(()))
+    }
 }

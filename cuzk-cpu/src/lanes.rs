@@ -12,7 +12,12 @@ use crate::{avx2, four_step, ifma};
 
 /// Sets `p` to `p + q` in as many of the first pairs as it can, and says how many that was.
 pub(crate) fn add_pairs(pairs: &mut [Pair<Fp>]) -> usize {
-    if ifma::is_present() { add_with_ifma(pairs) } else { add_with_avx2(pairs) }
+    let added = match (Ifma::new(), Avx2::new()) {
+        (Some(lanes), _) => add_with_ifma(lanes, pairs),
+        (_, Some(lanes)) => add_with_avx2(lanes, pairs),
+        _ => None,
+    };
+    added.unwrap_or(0)
 }
 
 /// Transforms `values` if it can, and says whether it did.
@@ -37,21 +42,24 @@ type Decoded = [Affine<Fp>; POINTS_PER_GROUP];
 
 /// Decodes a whole group of points if it can: none may be the identity or damaged.
 pub(crate) fn decode(bytes: &[u8]) -> Option<Decoded> {
-    if ifma::is_present() { decode_with_ifma(bytes) } else { decode_with_avx2(bytes) }
+    match Ifma::new() {
+        Some(lanes) => decode_with_ifma(lanes, bytes),
+        None => decode_with_avx2(Avx2::new()?, bytes),
+    }
 }
 
-fn decode_with_ifma(bytes: &[u8]) -> Option<Decoded> {
-    let mut points = coordinates(bytes).filter(|_| ifma::is_present())?;
+fn decode_with_ifma(_: Ifma, bytes: &[u8]) -> Option<Decoded> {
+    let mut points = coordinates(bytes)?;
     for part in points.as_chunks_mut().0 {
-        // SAFETY: the processor has IFMA.
+        // SAFETY: an `Ifma` shows that the processor has IFMA.
         *part = unsafe { ifma::decode_group(part) }?;
     }
     Some(points)
 }
 
-fn decode_with_avx2(bytes: &[u8]) -> Option<Decoded> {
-    let plain = coordinates(bytes).filter(|_| avx2::is_present())?;
-    // SAFETY: the processor has AVX2 and FMA.
+fn decode_with_avx2(_: Avx2, bytes: &[u8]) -> Option<Decoded> {
+    let plain = coordinates(bytes)?;
+    // SAFETY: an `Avx2` shows that the processor has AVX2 and FMA.
     unsafe { avx2::decode_group(&plain) }
 }
 
@@ -71,22 +79,18 @@ fn coordinates(bytes: &[u8]) -> Option<Decoded> {
     plain.iter().all(is_usual).then_some(plain)
 }
 
-fn add_with_ifma(pairs: &mut [Pair<Fp>]) -> usize {
-    let Some(groups) = chords(pairs).filter(|_| ifma::is_present()) else {
-        return 0;
-    };
-    // SAFETY: the processor has IFMA.
+fn add_with_ifma(_: Ifma, pairs: &mut [Pair<Fp>]) -> Option<usize> {
+    let groups = chords(pairs)?;
+    // SAFETY: an `Ifma` shows that the processor has IFMA.
     unsafe { ifma::add_groups(groups) };
-    groups.as_flattened().len()
+    Some(groups.as_flattened().len())
 }
 
-fn add_with_avx2(pairs: &mut [Pair<Fp>]) -> usize {
-    let Some(groups) = chords(pairs).filter(|_| avx2::is_present()) else {
-        return 0;
-    };
-    // SAFETY: the processor has AVX2 and FMA.
+fn add_with_avx2(_: Avx2, pairs: &mut [Pair<Fp>]) -> Option<usize> {
+    let groups = chords(pairs)?;
+    // SAFETY: an `Avx2` shows that the processor has AVX2 and FMA.
     unsafe { avx2::add_groups(groups) };
-    groups.as_flattened().len()
+    Some(groups.as_flattened().len())
 }
 
 /// The whole groups, if there are some and none has a doubling or a point with its negative.
@@ -122,12 +126,12 @@ mod tests {
         pairs.filter(|pair| !pair.shares_x()).collect()
     }
 
-    fn check(add: fn(&mut [Pair<Fp>]) -> usize, lanes: usize) {
+    fn check(add: impl Fn(&mut [Pair<Fp>]) -> Option<usize>, lanes: usize) {
         let mut expected = pairs();
         add_one_by_one(&mut expected, &mut Vec::new());
         for size in [8, 27, 512] {
             for (batch, expected) in pairs().chunks_mut(size).zip(expected.chunks(size)) {
-                let done = add(batch);
+                let done = add(batch).unwrap_or(0);
                 assert_eq!(done, batch.len() / lanes * lanes);
                 for (found, expected) in batch[..done].iter().zip(expected) {
                     assert_eq!((found.p.x, found.p.y), (expected.p.x, expected.p.y));
@@ -139,13 +143,13 @@ mod tests {
     #[test]
     #[cfg_attr(host_lacks = "ifma", ignore = "skipped: this processor has no AVX-512 IFMA")]
     fn ifma_adds_as_blst_does() {
-        check(add_with_ifma, 8);
+        check(|pairs| add_with_ifma(Ifma::new().unwrap(), pairs), 8);
     }
 
     #[test]
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn avx2_adds_as_blst_does() {
-        check(add_with_avx2, 16);
+        check(|pairs| add_with_avx2(Avx2::new().unwrap(), pairs), 16);
     }
 
     fn check_transform<const REVERSING: bool, const L: usize>(
@@ -192,13 +196,13 @@ mod tests {
     #[test]
     #[cfg_attr(host_lacks = "ifma", ignore = "skipped: this processor has no AVX-512 IFMA")]
     fn ifma_decodes_as_blst_does_and_takes_no_point_that_blst_refuses() {
-        check_decoding(decode_with_ifma);
+        check_decoding(|bytes| decode_with_ifma(Ifma::new().unwrap(), bytes));
     }
 
     #[test]
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn avx2_decodes_as_blst_does_and_takes_no_point_that_blst_refuses() {
-        check_decoding(decode_with_avx2);
+        check_decoding(|bytes| decode_with_avx2(Avx2::new().unwrap(), bytes));
     }
 
     fn check_decoding(decode: fn(&[u8]) -> Option<Decoded>) {

@@ -99,7 +99,7 @@ pub(crate) fn decode_group(plain: &[Affine<Fp>; LANES]) -> Option<[Affine<Fp>; L
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::avx2::is_present;
+    use crate::avx2::Avx2;
     use crate::avx2::limbs::{BITS, MASK};
 
     /// The element whose limbs are all `limb`, but for the top one.
@@ -118,7 +118,7 @@ mod tests {
     #[test]
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn the_largest_limbs_lose_nothing_to_rounding() {
-        assert!(is_present());
+        assert!(Avx2::new().is_some());
         let edges = [0, 1, MASK / 2, MASK / 2 + 1, MASK].map(repeated);
         let edges = [edges, edges.map(|edge| edge.negate_if(true))].concat();
         for a in &edges {

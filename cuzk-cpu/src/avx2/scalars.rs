@@ -9,7 +9,7 @@ use blst::blst_fr;
 use blstrs::Scalar;
 
 use super::limbs::{self, BITS, Field, Limb, carried, load, minus, plus};
-use super::{LANES, is_present};
+use super::{Avx2, LANES};
 use crate::field::SCALAR_MODULUS;
 use crate::four_step::Lanes;
 
@@ -32,16 +32,6 @@ fn scalar(l: [u64; 4]) -> Scalar {
     let (value, modulus) = (Scalar::from(blst_fr { l }), blst_fr { l: Scalar::MODULUS });
     // blst adds the modulus back if the difference is negative.
     if l[3] < modulus.l[3] { value } else { value - Scalar::from(modulus) }
-}
-
-/// Shows that the processor has AVX2 and FMA.
-#[derive(Clone, Copy)]
-pub(crate) struct Avx2(());
-
-impl Avx2 {
-    pub fn new() -> Option<Self> {
-        is_present().then_some(Self(()))
-    }
 }
 
 impl Lanes<LANES> for Avx2 {
@@ -116,7 +106,7 @@ mod tests {
     #[test]
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn values_may_grow_sixteenfold() {
-        assert!(is_present());
+        assert!(Avx2::new().is_some());
         let stored = [[1, 0, 0, 0], [!0, !0, !0, !0 >> 16], [!0, !0, !0, 0x73ec_ffff_ffff_ffff]];
         let edges = stored.map(|l| Scalar::from(blst_fr { l }));
         for value in edges.into_iter().flat_map(|edge| [edge, -edge]) {

@@ -10,7 +10,7 @@ use blst::blst_fr;
 use blstrs::Scalar;
 
 use super::limbs::{self, BITS, Field, carried, minus, plus, splat, wrapped};
-use super::{LANES, is_present};
+use super::{Ifma, LANES};
 use crate::field::SCALAR_MODULUS;
 use crate::four_step::Lanes;
 
@@ -20,16 +20,6 @@ type Elements = [__m512i; LIMBS];
 impl Field<LIMBS> for Scalar {
     const MODULUS: &[u64] = &SCALAR_MODULUS;
     const NEGATED_INVERSE: u64 = 0xf_fffe_ffff_ffff;
-}
-
-/// Shows that the processor has IFMA.
-#[derive(Clone, Copy)]
-pub(crate) struct Ifma(());
-
-impl Ifma {
-    pub fn new() -> Option<Self> {
-        is_present().then_some(Self(()))
-    }
 }
 
 impl Lanes<LANES> for Ifma {
