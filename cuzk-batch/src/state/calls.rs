@@ -14,7 +14,8 @@ const WHOLE_JOB: usize = 16;
 /// A longer job goes so many at a time, so its length does not add to the memory in use.
 const SLICE: usize = 10;
 /// A batch gets one more job for each so many bytes that a pass reads from the disk. At 1 GB/s
-/// they take about as long as a sector's arithmetic on a fast card.
+/// they take about as long as a sector's arithmetic on a fast card. More jobs would hide the
+/// disk better, but on a small host their witnesses push out H, which each partition reads.
 const DISK_BYTES_PER_JOB: u64 = 6 << 30;
 /// Even from host memory, a pass takes the bus twice as long as one sector takes a fast card.
 const SMALLEST_BATCH: u64 = 2;
