@@ -102,7 +102,7 @@ impl<D: Driver> Backend for Gpu<D> {
     }
 
     fn make_room(&self, matrices: &Matrices<D>) -> Result<()> {
-        self.with_card(|card| matrices.settle(card, true).map(|()| card.memory.make_way()))
+        self.with_card(|card| matrices.make_room(card))
     }
 
     fn release(&self) -> Result<()> {

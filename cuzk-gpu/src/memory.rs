@@ -107,6 +107,18 @@ impl<D: Driver> Memory<D> {
         }
     }
 
+    /// If other programs leave less than `bytes` in all, gives that as the cause of a shortage.
+    /// The buffer that failed is only the first of those that would.
+    pub fn blame_crowding(&self, bytes: usize, error: Error) -> Error {
+        let (Error::OutOfDeviceMemory { .. }, Some(unused)) = (&error, self.driver.free_memory())
+        else {
+            return error;
+        };
+        let needed = self.overhead() + bytes as u64;
+        let free = self.committed().saturating_add(unused).saturating_sub(HEADROOM);
+        if needed > free { Error::OutOfDeviceMemory { needed, free } } else { error }
+    }
+
     /// The error for `bytes` more that do not fit in `room`, in figures that compare with a limit.
     pub fn shortage(&self, bytes: usize, room: usize) -> Error {
         let kept = self.committed().saturating_sub(self.evictable() as u64);

@@ -48,6 +48,8 @@ pub struct Matrices<D: Driver> {
     /// For each section, those of A, B and C.
     long_rows: Vec<[Vec<u32>; 3]>,
     demand: Demand,
+    /// All that a proof must have of the card.
+    least_bytes: usize,
     /// The pieces are those of [`Self::buffers`].
     cache: Arc<Tenant<D>>,
     workspace: Mutex<Option<Arc<Workspace<D>>>>,
@@ -84,16 +86,18 @@ impl<D: Driver> Matrices<D> {
     pub(crate) fn load(card: &Card<D>, shape: &Arc<Shape>, fixed: usize) -> Result<Self> {
         let long_rows =
             shape.sections().iter().map(|section| section.matrices.each_ref().map(long_rows));
-        let matrices = Self {
+        let mut matrices = Self {
             shape: shape.clone(),
             long_rows: long_rows.collect(),
             demand: demand_of(shape),
+            least_bytes: 0,
             cache: card.memory.admit(Kind::Shape),
             workspace: Mutex::default(),
         };
         let bytes: usize = matrices.buffers().map(|buffer| footprint(buffer.len())).sum();
         let (kept, demand) = (footprint(fixed) + bytes, matrices.demand);
-        card.memory.check_capacity(kept + demand.least())?;
+        matrices.least_bytes = kept + demand.least();
+        card.memory.check_capacity(matrices.least_bytes)?;
         let holds_two =
             card.memory.check_capacity(kept + 2 * demand.vector + demand.product).is_ok();
         // A load evicts nothing. What it cannot have now, the first proof takes.
@@ -104,8 +108,14 @@ impl<D: Driver> Matrices<D> {
         }
     }
 
+    /// Takes what a proof needs of the card, from other keys if need be.
+    pub(crate) fn make_room(&self, card: &Card<D>) -> Result<()> {
+        let blame = |error| card.memory.blame_crowding(self.least_bytes, error);
+        self.settle(card, true).map_err(blame).map(|()| card.memory.make_way())
+    }
+
     /// Puts the shape on the card, and takes the workspace of its proofs.
-    pub(crate) fn settle(&self, card: &Card<D>, evict: bool) -> Result<()> {
+    fn settle(&self, card: &Card<D>, evict: bool) -> Result<()> {
         let _in_use = match self.install(card, evict) {
             // Another shape's workspace has taken the whole card.
             Err(Error::OutOfDeviceMemory { .. }) if evict => {

@@ -42,6 +42,8 @@ impl Card {
         let driver = cuzk_opencl::open_driver(0, &options).unwrap();
         let mut properties = driver.properties().clone();
         (properties.device.index, properties.fast_memory) = (index, true);
+        // A real card's context takes memory too.
+        properties.overhead = 64 << 20;
         let gpu = Gpu::new(Faulty::new(driver, properties, controls.clone()), &options).unwrap();
         Arc::new(Self { prover: Groth16::new(gpu).unwrap(), controls })
     }
@@ -110,7 +112,8 @@ impl Synthesis for Statement {
 struct Rig {
     cards: Vec<Arc<Card>>,
     idle_bytes: usize,
-    key: Key,
+    shape: Arc<Shape>,
+    parameters: Parameters,
     blinding: Blinding,
     expected: Vec<Proof>,
 }
@@ -132,14 +135,16 @@ impl Rig {
         let (stock, blinding) = (stock.unwrap(), Blinding { r: 3.into(), s: 5.into() });
         let prove = |part| create_proof(circuit(part), &stock, blinding.r, blinding.s).unwrap();
         let expected = (0..PARTITIONS).map(prove).collect();
-        let key = Key::new("key", move || Ok(shape.clone()), move || Ok(parameters.clone()));
         let cards: Vec<_> = (0..cards).map(Card::open).collect();
-        Self { idle_bytes: cards[0].allocated_when_released(), cards, key, blinding, expected }
+        let idle_bytes = cards[0].allocated_when_released();
+        Self { cards, idle_bytes, shape, parameters, blinding, expected }
     }
 
     fn load_and_prove(&self, scheduler: &Scheduler) -> Result<Proved, Error> {
-        block_on(scheduler.preload(&self.key)?)?;
-        let mut job = Job::new(&self.key, Arc::new(Statement));
+        let (shape, parameters) = (self.shape.clone(), self.parameters.clone());
+        let key = Key::new("key", move || Ok(shape.clone()), move || Ok(parameters.clone()));
+        block_on(scheduler.preload(&key)?)?;
+        let mut job = Job::new(&key, Arc::new(Statement));
         job.blinding = Some(self.blinding);
         block_on(scheduler.submit(job)?)
     }
@@ -208,6 +213,29 @@ fn a_sample_of_faults_costs_no_job_and_gives_no_wrong_proof() {
 #[ignore = "slow: needs an OpenCL device, and tries every call"]
 fn every_fault_costs_no_job_and_gives_no_wrong_proof() {
     try_faults(1);
+}
+
+#[test]
+#[ignore = "needs an OpenCL device"]
+fn a_crowded_card_says_exactly_how_much_more_a_proof_needs() {
+    let rig = Rig::new(1);
+    let card = &rig.cards[0];
+    let key = block_on(card.load(rig.shape.clone(), rig.parameters.clone())).unwrap();
+    let prove_in = |room| {
+        card.allocated_when_released();
+        *card.controls.room.lock().unwrap() = Some(room);
+        let mut task = Task::new(Arc::new(Statement.witness(0).unwrap()));
+        task.blinding = Some(rig.blinding);
+        block_on(card.prove(&key, vec![task])).remove(0)
+    };
+    let least_room = |room| match prove_in(room) {
+        Err(cuzk_core::Error::OutOfDeviceMemory { needed, free }) => room + needed - free,
+        other => panic!("{room} bytes gave {other:?}"),
+    };
+    // Not even the shape fits in the first, and only the workspace is short in the second.
+    let least = least_room(rig.idle_bytes as u64);
+    assert_eq!(least_room(least - 1), least);
+    assert_eq!(prove_in(least).unwrap(), rig.expected[0]);
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub struct Controls {
     resumed: Condvar,
     pub allocated_bytes: AtomicUsize,
     pub launched: Mutex<HashSet<Kernel>>,
+    /// The bytes that another program leaves for this driver's buffers.
+    pub room: Mutex<Option<u64>>,
 }
 
 #[derive(Default)]
@@ -110,7 +112,9 @@ impl<D: Driver> Driver for Faulty<D> {
     }
 
     fn free_memory(&self) -> Option<u64> {
-        self.driver.free_memory()
+        let allocated = self.controls.allocated_bytes.load(Ordering::Relaxed) as u64;
+        let room = *self.controls.room.lock().unwrap();
+        room.map(|room| room.saturating_sub(allocated)).or_else(|| self.driver.free_memory())
     }
 
     fn allocate(&self, bytes: usize) -> Result<Self::Buffer> {
