@@ -14,6 +14,7 @@ use cuzk_core::{Device, Error, Result};
 use cuzk_gpu::{Gpu, Options};
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as ClDevice};
 use opencl3::platform::get_platforms;
+use parking_lot::Mutex;
 
 pub use driver::OpenClDriver;
 
@@ -58,6 +59,9 @@ pub fn open_driver(index: usize, options: &Options) -> Result<OpenClDriver> {
 }
 
 fn handles() -> Result<Vec<ClDevice>> {
+    // While one thread's listing starts PoCL, another's succeeds with no devices.
+    static LISTING: Mutex<()> = Mutex::new(());
+    let _turn = LISTING.lock();
     let remedy = "install the card's OpenCL driver, or choose another backend";
     let platforms = get_platforms().map_err(|cause| {
         unavailable(format!("no OpenCL platform was found ({cause}); {remedy}"))
@@ -89,4 +93,24 @@ fn describe(index: usize, handle: &ClDevice) -> Result<Device> {
 
 fn unavailable(cause: String) -> Error {
     Error::Unavailable { backend: "opencl", cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::thread;
+
+    #[test]
+    #[ignore = "needs an OpenCL device, and a process that has not used it yet"]
+    fn threads_that_start_together_each_find_every_device() {
+        let start = Barrier::new(8);
+        let count = || {
+            start.wait();
+            super::devices().unwrap().len()
+        };
+        let counts = thread::scope(|scope| {
+            [(); 8].map(|()| scope.spawn(count)).map(|it| it.join().unwrap())
+        });
+        assert_eq!(counts, [super::devices().unwrap().len(); 8]);
+    }
 }
