@@ -1,6 +1,8 @@
 //! What the daemon tells its operator, its proxy and systemd.
 
 use std::os::unix::net::UnixDatagram;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -96,20 +98,31 @@ fn systemd_hears_of_readiness_life_and_the_end() {
     scratch.configure("");
     let systemd = UnixDatagram::bind(scratch.path("notify")).unwrap();
     systemd.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    // Read from the start, as systemd does, since a full socket makes the daemon wait.
+    let (heard, messages) = mpsc::channel();
+    thread::spawn(move || {
+        let mut message = [0; 1024];
+        while let Ok(len) = systemd.recv(&mut message) {
+            let _ = heard.send(String::from_utf8_lossy(&message[..len]).trim().to_owned());
+        }
+    });
     let mut command = scratch.command(&format!("serve {SERVE} --allow-dev-params"));
     command.env("NOTIFY_SOCKET", scratch.path("notify")).env("WATCHDOG_USEC", "60000000");
     let server = Server::start(command.env_remove("WATCHDOG_PID"));
-    let hears = |expected: &str| {
-        let (mut message, mut heard) = ([0; 1024], 0..1000);
-        let is_expected = |_| {
-            let len = systemd.recv(&mut message).unwrap();
-            message[..len].trim_ascii() == expected.as_bytes()
+    let hears_in_any_order = |expected: &[&str]| {
+        let mut missing = expected.to_vec();
+        let is_last = |message: String| {
+            missing.retain(|&other| other != message);
+            missing.is_empty()
         };
-        assert!(heard.any(is_expected), "no {expected}");
+        assert!(messages.iter().take(1000).any(is_last), "no {missing:?}");
     };
-    ["READY=1", "STATUS=ok", "WATCHDOG=1", "WATCHDOG=1"].into_iter().for_each(hears);
+    // Two tasks send these, and either may be first.
+    hears_in_any_order(&["READY=1", "STATUS=ok"]);
+    hears_in_any_order(&["WATCHDOG=1"]);
+    hears_in_any_order(&["WATCHDOG=1"]);
     server.terminate();
-    hears("STOPPING=1");
+    hears_in_any_order(&["STOPPING=1"]);
 }
 
 #[test]

@@ -34,7 +34,11 @@ async fn a_flood_of_large_messages_is_read_within_the_budget() {
             "{refusal}"
         );
     }
-    grpc.until_metric("cuzk_memory_used_bytes", grpc.metric("cuzk_memory_keys_bytes").await).await;
+    // The key may still be loading, so its size is read each time.
+    let only_keys_are_left = async || {
+        grpc.metric("cuzk_memory_used_bytes").await == grpc.metric("cuzk_memory_keys_bytes").await
+    };
+    eventually("the messages' memory", only_keys_are_left).await;
 }
 
 #[tokio::test]
