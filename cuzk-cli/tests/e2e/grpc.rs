@@ -146,6 +146,15 @@ impl Grpc {
     pub async fn until_metric(&self, name: &str, value: u64) {
         crate::server::eventually(name, async || self.metric(name).await == value).await;
     }
+
+    /// A key may still be loading, so the keys' size is read each time.
+    pub async fn until_only_keys_are_held(&self) {
+        let holds_only_keys = async || {
+            self.metric("cuzk_memory_used_bytes").await
+                == self.metric("cuzk_memory_keys_bytes").await
+        };
+        crate::server::eventually("memory that no key holds", holds_only_keys).await;
+    }
 }
 
 pub fn engine(method: &str) -> String {

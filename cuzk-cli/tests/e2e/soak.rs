@@ -96,11 +96,7 @@ impl Soak {
             eventually("the key", async || self.grpc.ask("PreloadSRS", circuit).await.is_ok())
                 .await;
         }
-        let metric = async |name| self.grpc.metric(name).await;
-        let holds_only_keys = async || {
-            metric("cuzk_memory_used_bytes").await == metric("cuzk_memory_keys_bytes").await
-        };
-        eventually("the jobs' memory", holds_only_keys).await;
+        self.grpc.until_only_keys_are_held().await;
         self.server.until_health(&["ok"]).await;
         // Tokio keeps a spare thread for 10 s.
         sleep(Duration::from_secs(12)).await;

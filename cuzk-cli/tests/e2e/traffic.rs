@@ -34,11 +34,7 @@ async fn a_flood_of_large_messages_is_read_within_the_budget() {
             "{refusal}"
         );
     }
-    // The key may still be loading, so its size is read each time.
-    let only_keys_are_left = async || {
-        grpc.metric("cuzk_memory_used_bytes").await == grpc.metric("cuzk_memory_keys_bytes").await
-    };
-    eventually("the messages' memory", only_keys_are_left).await;
+    grpc.until_only_keys_are_held().await;
 }
 
 #[tokio::test]
