@@ -23,10 +23,13 @@ fn main() {
 }
 
 fn compile_all() -> Result<()> {
-    let (out, shared) = (PathBuf::from(env::var("OUT_DIR")?), env::var("DEP_CUZK_KERNELS_DIR")?);
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let shared = env::var("DEP_CUZK_KERNELS_DIR")?;
     let architectures = architectures()?;
     println!("cargo::rustc-env=CUZK_TOOLKIT_MAJOR={}", toolkit_major()?);
-    let (out, shared, architectures) = (&out, &shared, &architectures);
+    let out = &out;
+    let shared = &shared;
+    let architectures = &architectures;
     thread::scope(|scope| {
         let units = ["scalar", "g1", "g2"]
             .map(|unit| scope.spawn(move || compile(unit, out, shared, architectures)));

@@ -11,7 +11,7 @@ use rayon::ThreadPool;
 #[non_exhaustive]
 pub struct Config {
     /// Bytes of host memory for keys, shapes, pinned buffers, requests and witnesses.
-    /// Mapped key files are left out, since the kernel takes their pages back as it needs.
+    /// The page cache is left out, since the kernel takes it back as it needs.
     pub memory_budget: u64,
     /// The part of the budget that is kept from ordinary jobs. High-priority jobs may use
     /// half of it, and critical ones all.
@@ -27,13 +27,10 @@ pub struct Config {
     pub lookahead: usize,
     /// How often a partition is tried when the input is not to blame.
     pub attempts: u32,
-    /// How long a key must have been unused before it gives way to one that would be streamed.
-    /// [Elastic](cuzk_core::LoadedKey::is_elastic) keys, as on every GPU, need no such wait.
-    pub eviction_min_idle: Duration,
     /// How long a job waits while other programs leave it no room on the card.
     pub max_room_wait: Duration,
-    /// How long a prover may have no work before it gives its card's memory back. An urgent
-    /// prover never does.
+    /// How long a prover may have no work before it gives all of its card's memory back, the
+    /// key's points included. An urgent prover never does.
     pub release_after: Option<Duration>,
     /// How long a card may make no progress before it is set aside and its work taken back.
     pub hang_timeout: Duration,
@@ -56,7 +53,6 @@ impl Default for Config {
             max_jobs: 256,
             lookahead: 2,
             attempts: 3,
-            eviction_min_idle: Duration::from_secs(300),
             max_room_wait: Duration::from_secs(600),
             release_after: None,
             hang_timeout: Duration::from_secs(300),

@@ -1,6 +1,6 @@
 //! Why a job was refused or failed, and who is to blame.
 
-use cuzk_core::Error as Cause;
+use cuzk_core::{Blame, Error as Cause};
 
 /// A result whose error is the scheduler's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,6 +33,12 @@ pub enum Error {
         /// How it failed.
         cause: Cause,
     },
+    /// The operating system refused the prover memory or a thread.
+    #[error("{0}")]
+    Host(Cause),
+    /// The prover panicked each time that it was given the job.
+    #[error("{}", Cause::Panic)]
+    Panic,
     /// Every device has been set aside.
     #[error("every device has failed repeatedly and been set aside; check the hardware and driver")]
     NoDevice,
@@ -63,4 +69,26 @@ pub enum Error {
     /// The scheduler's threads could not be started.
     #[error("cannot start a thread: {0}")]
     Thread(String),
+}
+
+impl Error {
+    /// Where the fault lies.
+    pub fn blame(&self) -> Blame {
+        // What ran short is the cause, whatever was being done at the time.
+        let unless_short = |cause: &Cause, blame| match cause.blame() {
+            short @ (Blame::Room | Blame::Host) => short,
+            _ => blame,
+        };
+        match self {
+            Self::Input { cause, .. } => unless_short(cause, Blame::Input),
+            Self::Key { cause, .. } => unless_short(cause, Blame::Key),
+            Self::Device { cause, .. } => unless_short(cause, Blame::Device),
+            Self::NoDevice => Blame::Device,
+            Self::TooLarge { .. } | Self::QueueFull(_) | Self::MemoryFull => Blame::Room,
+            Self::KeyInUse(_) => Blame::Input,
+            Self::Cancelled => Blame::Nobody,
+            Self::Host(_) | Self::Thread(_) => Blame::Host,
+            Self::Panic => Blame::Bug,
+        }
+    }
 }

@@ -42,6 +42,8 @@ pub struct Job {
     pub blinding: Option<Blinding>,
     /// Hears of each finished partition.
     pub progress: Progress,
+    /// Whether it only warms a prover up, and so is left out of that prover's count of proofs.
+    pub is_rehearsal: bool,
 }
 
 impl Job {
@@ -55,6 +57,7 @@ impl Job {
             request_bytes: 0,
             blinding: None,
             progress: Progress::default(),
+            is_rehearsal: false,
         }
     }
 }
@@ -83,6 +86,8 @@ pub struct Timings {
     pub key_load: Duration,
     /// Computing witnesses, summed over the partitions.
     pub synthesis: Duration,
+    /// From its first witness on, the time that was not its share of the devices'.
+    pub device_wait: Duration,
     /// Its share of the devices' time.
     pub proving: Duration,
     /// From submission to the last proof.

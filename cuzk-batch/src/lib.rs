@@ -29,7 +29,6 @@ mod config;
 mod error;
 mod job;
 mod key;
-mod memory;
 mod scheduler;
 mod state;
 pub mod status;
@@ -40,6 +39,4 @@ pub use config::{Config, Role, Worker};
 pub use error::{Error, Result};
 pub use job::{Job, Priority, Proved, Timings};
 pub use key::{Key, Loaded};
-pub use memory::{HostMemory, ProcessMemory};
-
 pub use scheduler::{Scheduler, Ticket};

@@ -18,14 +18,12 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::{Instrument, info_span};
 
 use crate::key::given_name;
-use crate::state::{Action, JobId, Lane, Opened, State};
+use crate::state::{Action, JobId, Opened, State, WorkerState};
 use crate::status::Status;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Worker};
 
 /// How often the state hears that time has passed.
 const TICK: Duration = Duration::from_millis(200);
-/// How long a thread waits for device memory to be freed, since the device may have hung.
-const FREEING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Runs jobs on a set of provers. Dropping it cancels the jobs and waits for their work to
 /// stop, unless a device has hung.
@@ -63,13 +61,15 @@ impl Scheduler {
         let high_pool =
             pool(&config.high_pool.clone().or(config.synthesis_pool.clone()), "cuzk-high")?;
         let critical_pool = pool(&config.critical_pool, "cuzk-urgent")?;
-        let lane = |Worker { prover, role, .. }: &Worker| {
-            Lane::new(prover.device(), *role, prover.memory().map(|memory| memory.pinned_host))
+        let state_of = |Worker { prover, role, .. }: &Worker| {
+            WorkerState::new(prover.device(), *role, pinned_by(&**prover))
         };
         let hang_timeout = config.hang_timeout;
-        let mut state = State::new(config, workers.iter().map(lane).collect(), Instant::now());
-        for (lane, worker) in workers.iter().enumerate() {
-            worker.fault.clone().into_iter().for_each(|fault| state.set_aside(lane, fault));
+        let mut state = State::new(config, workers.iter().map(state_of).collect(), Instant::now());
+        for (index, worker) in workers.iter().enumerate() {
+            if let Some(fault) = &worker.fault {
+                state.set_aside(index, fault.clone());
+            }
         }
         let (work, queue) = mpsc::unbounded();
         let poll = move || block_on(queue.for_each_concurrent(None, |work| work));
@@ -91,7 +91,7 @@ impl Scheduler {
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 let hung = shared.hung_provers();
                 shared.update(|state| {
-                    hung.into_iter().for_each(|(lane, cause)| state.hung(lane, cause))
+                    hung.into_iter().for_each(|(worker, cause)| state.hung(worker, cause))
                 });
             }
         };
@@ -101,7 +101,8 @@ impl Scheduler {
         Ok(scheduler)
     }
 
-    /// Queues a job, or refuses it at once if the queue or the budget has no room for it.
+    /// Queues a job, or refuses it at once if the queue or the budget has no room for it. It
+    /// waits for no key, not even for one that it evicts.
     pub fn submit(&self, job: Job) -> Result<Ticket<Proved>> {
         self.ticket(|state, reply| state.submit(job, reply))
     }
@@ -161,7 +162,10 @@ impl Drop for Scheduler {
 impl Shared {
     fn hung_provers(&self) -> Vec<(usize, Cause)> {
         let silences = self.provers.iter().map(|prover| prover.check_alive(self.hang_timeout));
-        silences.enumerate().filter_map(|(lane, silence)| Some((lane, silence.err()?))).collect()
+        silences
+            .enumerate()
+            .filter_map(|(worker, silence)| Some((worker, silence.err()?)))
+            .collect()
     }
 
     fn look<T>(&self, look: impl FnOnce(&mut State) -> T) -> T {
@@ -186,35 +190,35 @@ impl Shared {
         let shared = self.clone();
         let work = match action {
             Action::Run(chore) => return Some(chore),
-            Action::Free(held) => return Some(Box::new(|| free(held))),
-            Action::Test { lane } => async move {
-                let result =
-                    AssertUnwindSafe(shared.provers[lane].self_test()).catch_unwind().await;
-                shared
-                    .update(|state| state.tested(lane, result.unwrap_or_else(|_| Err(panicked()))));
+            Action::Free(free) => {
+                self.free(free);
+                return None;
+            }
+            Action::Test { worker } => async move {
+                let result = caught(shared.provers[worker].self_test()).await;
+                shared.update(|state| state.tested(worker, result));
             }
             .boxed(),
-            Action::Load { lane, key, evicted } => shared.load(lane, key, evicted).boxed(),
-            // A card that cannot do this will fail its next call, and is judged by that.
-            Action::Release { lane } => async move {
-                let _ =
-                    AssertUnwindSafe(shared.provers[lane].release_memory()).catch_unwind().await;
-                let pinned = shared.provers[lane].memory().map(|memory| memory.pinned_host);
-                shared.update(|state| state.set_pinned(lane, pinned));
+            Action::Load { worker, key, evicted } => shared.load(worker, key, evicted).boxed(),
+            Action::Release { worker } => async move {
+                // A card that cannot do this will fail its next call, and is judged by that.
+                let _ = caught(shared.provers[worker].release_memory()).await;
+                let pinned = pinned_by(&*shared.provers[worker]);
+                shared.update(|state| state.set_pinned(worker, pinned));
             }
             .boxed(),
-            Action::Prove { lane, call, key, tasks, span } => async move {
-                let proofs = shared.provers[lane].prove(&key, tasks).instrument(span);
+            Action::Prove { worker, call, key, tasks, span } => async move {
+                let proofs = shared.provers[worker].prove(&key, tasks).instrument(span);
                 let results = AssertUnwindSafe(proofs).catch_unwind().await.unwrap_or_default();
                 if Arc::strong_count(&key) == 1 {
-                    free(key)
+                    shared.free(|| drop(key));
                 } else {
-                    drop(key)
+                    drop(key);
                 }
-                let pinned = shared.provers[lane].memory().map(|memory| memory.pinned_host);
+                let pinned = pinned_by(&*shared.provers[worker]);
                 shared.update(|state| {
-                    state.set_pinned(lane, pinned);
-                    state.proved(lane, call, results);
+                    state.set_pinned(worker, pinned);
+                    state.proved(worker, call, results);
                 });
             }
             .boxed(),
@@ -245,7 +249,17 @@ impl Shared {
         None
     }
 
-    async fn load(self: Arc<Self>, lane: usize, key: Key, evicted: Vec<Arc<dyn LoadedKey>>) {
+    /// Runs `free` on a thread of its own, which only the dropping of the scheduler waits for.
+    fn free(&self, free: impl FnOnce() + Send + 'static) {
+        let (done, waiting) = oneshot::channel();
+        let _ = thread::Builder::new().name("cuzk-free".into()).spawn(move || {
+            free();
+            let _ = done.send(());
+        });
+        let _ = self.work.unbounded_send(waiting.map(drop).boxed());
+    }
+
+    async fn load(self: Arc<Self>, worker: usize, key: Key, evicted: Vec<Arc<dyn LoadedKey>>) {
         let name = key.name.clone();
         let (reply, result) = oneshot::channel();
         // Not in a pool: a thread that steals work there could come back for the key's lock.
@@ -260,34 +274,34 @@ impl Shared {
             Err(lost) => Err(spawned.err().map_or_else(|| no_thread(lost), no_thread)),
         };
         let admitted = opened.and_then(|(shape, parameters)| {
-            let sizes = (shape.bytes() as u64, parameters.as_bytes().len() as u64);
-            let may_go_on = self.update(|state| state.opened(lane, &name, sizes.0, sizes.1))?;
+            let shape_bytes = shape.bytes() as u64;
+            let key_bytes = parameters.size();
+            let may_go_on =
+                self.update(|state| state.opened(worker, &name, shape_bytes, key_bytes))?;
             Ok(may_go_on.then_some((shape, parameters)))
         });
         let (shape, parameters) = match admitted {
             Ok(Some(opened)) => opened,
             Ok(None) => return,
-            Err(error) => return self.update(|state| state.not_opened(lane, &name, &error)),
+            Err(error) => return self.update(|state| state.not_opened(worker, &name, &error)),
         };
         let written = parameters.path().and_then(|path| path.metadata().ok()?.modified().ok());
-        let prover = &self.provers[lane];
-        let loaded = AssertUnwindSafe(prover.load(shape, parameters)).catch_unwind().await;
-        let loaded = loaded.unwrap_or_else(|_| Err(panicked()));
-        let pinned = prover.memory().map(|memory| memory.pinned_host);
+        let prover = &self.provers[worker];
+        let loaded = caught(prover.load(shape, parameters)).await;
+        let pinned = pinned_by(&**prover);
         let loaded = loaded.map(|key| Opened { key, written, pinned });
-        self.update(|state| state.loaded(lane, &name, loaded));
+        self.update(|state| state.loaded(worker, &name, loaded));
     }
 }
 
-/// Drops `held` on another thread, and gives that a moment to finish.
-fn free(held: impl Send + 'static) {
-    let (done, waiting) = channel::<()>();
-    let _ = thread::Builder::new().name("cuzk-free".into()).spawn(move || drop((held, done)));
-    let _ = waiting.recv_timeout(FREEING_PATIENCE);
+/// The host memory that a prover has pinned, if it has memory of its own.
+fn pinned_by(prover: &dyn Prover) -> Option<u64> {
+    prover.memory().map(|memory| memory.pinned_host)
 }
 
-fn panicked() -> Cause {
-    Cause::Device("the prover panicked".to_owned())
+/// Awaits a prover's call. A panic in it is the call's error.
+async fn caught<T>(call: impl Future<Output = cuzk_core::Result<T>>) -> cuzk_core::Result<T> {
+    AssertUnwindSafe(call).catch_unwind().await.unwrap_or(Err(Cause::Panic))
 }
 
 /// A panic in a circuit's code fails its job alone.

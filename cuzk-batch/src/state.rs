@@ -39,25 +39,25 @@ impl JobId {
 /// Work for the scheduler to start, once it has let go of the state.
 pub(crate) enum Action {
     /// Ends in [`State::proved`].
-    Prove { lane: usize, call: u64, key: Arc<dyn LoadedKey>, tasks: Vec<Task>, span: Span },
+    Prove { worker: usize, call: u64, key: Arc<dyn LoadedKey>, tasks: Vec<Task>, span: Span },
     /// Ends in [`State::loaded`]. The `evicted` keys are dropped first.
-    Load { lane: usize, key: Key, evicted: Vec<Arc<dyn LoadedKey>> },
+    Load { worker: usize, key: Key, evicted: Vec<Arc<dyn LoadedKey>> },
     /// Ends in [`State::synthesized`].
     Synthesize { id: JobId, partition: usize, job: Arc<Job>, cancel: Cancel, span: Span },
     /// Gives a prover's device memory back. Ends in [`State::set_pinned`].
-    Release { lane: usize },
+    Release { worker: usize },
     /// Ends in [`State::tested`].
-    Test { lane: usize },
-    /// Drops what holds device memory, which waits for the device.
-    Free(Box<dyn Send>),
-    /// Frees host memory or calls the submitter's code, either of which may take long.
+    Test { worker: usize },
+    /// Drops a key, which may take seconds or wait for a device that has hung. No caller waits for it.
+    Free(Box<dyn FnOnce() + Send>),
+    /// Frees a job's memory or calls the submitter's code, so it must not hold the lock.
     Run(Box<dyn FnOnce() + Send>),
 }
 
 pub(crate) struct State {
     config: Config,
     now: Instant,
-    lanes: Vec<Lane>,
+    workers: Vec<WorkerState>,
     keys: BTreeMap<Arc<str>, KeyState>,
     jobs: BTreeMap<JobId, Entry>,
     serial: u64,
@@ -66,7 +66,7 @@ pub(crate) struct State {
 }
 
 /// A prover and what it has been given.
-pub(crate) struct Lane {
+pub(crate) struct WorkerState {
     device: Device,
     role: Role,
     /// `None` if the prover works in host memory.
@@ -81,7 +81,7 @@ pub(crate) struct Lane {
     health: Health,
 }
 
-impl Lane {
+impl WorkerState {
     pub fn new(device: Device, role: Role, pinned: Option<u64>) -> Self {
         Self {
             device,
@@ -101,7 +101,14 @@ struct Call {
     serial: u64,
     key: Arc<str>,
     priority: Priority,
-    members: Vec<(JobId, usize, Cancel)>,
+    members: Vec<Member>,
+}
+
+/// A partition in a call.
+struct Member {
+    job: JobId,
+    partition: usize,
+    cancel: Cancel,
 }
 
 /// A job, or a request to load a key, which is a job with no partitions.
@@ -113,11 +120,13 @@ struct Entry {
     /// Set when the job ends, for the witnesses that wait for a thread.
     cancel: Cancel,
     parts: Vec<Part>,
-    lanes: Vec<usize>,
+    workers: Vec<usize>,
     verifying_key: Option<Arc<VerifyingKey>>,
     submitted: Instant,
     started: Option<Instant>,
     key_load: Duration,
+    /// How often the loading of its key has panicked.
+    load_panics: u32,
     span: Span,
 }
 
@@ -130,9 +139,9 @@ enum Reply {
 struct Part {
     step: Step,
     failures: u32,
-    /// The lanes on which it has failed, and which it avoids.
+    /// The workers on which it has failed, and which it avoids.
     suspects: Vec<usize>,
-    /// The lane that last gave a proof of it that did not verify.
+    /// The worker that last gave a proof of it that did not verify.
     invalid_on: Option<usize>,
     synthesis: Option<Duration>,
     proving: Option<Duration>,
@@ -164,23 +173,51 @@ impl Entry {
         self.reply.is_some() && (self.job.is_none() || self.count(unsent) > 0)
     }
 
+    fn timings(&self, now: Instant) -> Timings {
+        let total = now - self.submitted;
+        let queued = self.started.unwrap_or(now) - self.submitted;
+        let witnesses = self.parts.iter().filter_map(|part| part.synthesis);
+        let ready = self.key_load.max(queued + witnesses.clone().min().unwrap_or_default());
+        let proving = self.parts.iter().filter_map(|part| part.proving).sum();
+        Timings {
+            queued,
+            key_load: self.key_load,
+            synthesis: witnesses.sum(),
+            device_wait: total.saturating_sub(ready + proving),
+            proving,
+            total,
+        }
+    }
+
+    fn has_failed_before(&self) -> bool {
+        self.parts.iter().any(|part| part.failures > 0)
+    }
+
     fn has_work_out(&self) -> bool {
         self.count(|step| matches!(step, Step::Synthesizing { .. } | Step::Proving(_))) > 0
     }
 }
 
 impl State {
-    pub fn new(config: Config, lanes: Vec<Lane>, now: Instant) -> Self {
-        let (keys, jobs, actions) = Default::default();
-        Self { config, now, lanes, keys, jobs, serial: 0, retries: 0, actions }
+    pub fn new(config: Config, workers: Vec<WorkerState>, now: Instant) -> Self {
+        Self {
+            config,
+            now,
+            workers,
+            keys: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            serial: 0,
+            retries: 0,
+            actions: Vec::new(),
+        }
     }
 
     pub fn set_time(&mut self, now: Instant) {
         self.now = now;
     }
 
-    pub fn set_pinned(&mut self, lane: usize, pinned: Option<u64>) {
-        self.lanes[lane].pinned = pinned;
+    pub fn set_pinned(&mut self, worker: usize, pinned: Option<u64>) {
+        self.workers[worker].pinned = pinned;
     }
 
     pub fn submit(&mut self, job: Job, reply: Sender<Result<Proved>>) -> Result<JobId> {
@@ -191,7 +228,8 @@ impl State {
             let cause = cuzk_core::Error::Input("the job has no partitions".to_owned());
             return Err(Error::Input { partition: 0, cause });
         }
-        let (key, priority) = (self.recognise(&job.key), job.priority);
+        let key = self.recognise(&job.key);
+        let priority = job.priority;
         self.admit(&key, priority, job.request_bytes)?;
         let span = info_span!("job", label = job.label.as_str(), key = &*job.key.name);
         let mut entry = self.entry(key, Reply::Proofs(reply), span);
@@ -215,11 +253,12 @@ impl State {
             reply: Some(reply),
             cancel: Cancel::default(),
             parts: Vec::new(),
-            lanes: Vec::new(),
+            workers: Vec::new(),
             verifying_key: None,
             submitted: self.now,
             started: None,
             key_load: Duration::ZERO,
+            load_panics: 0,
             span,
         }
     }
@@ -242,8 +281,9 @@ impl State {
             Some(Reply::Key { sender, .. }) => self.reply(sender, Err(error)),
             None => {}
         }
-        let members = self.lanes.iter().flat_map(|lane| &lane.calls).flat_map(|call| &call.members);
-        members.filter(|member| member.0 == id).for_each(|member| member.2.cancel());
+        let members =
+            self.workers.iter().flat_map(|worker| &worker.calls).flat_map(|call| &call.members);
+        members.filter(|member| member.job == id).for_each(|member| member.cancel.cancel());
         self.release(id);
     }
 
@@ -273,14 +313,9 @@ impl State {
             && let Some(verifying_key) = entry.verifying_key.clone()
             && let Some(Reply::Proofs(sender)) = entry.reply.take()
         {
-            let timings = Timings {
-                queued: entry.started.unwrap_or(self.now) - entry.submitted,
-                key_load: entry.key_load,
-                synthesis: entry.parts.iter().filter_map(|part| part.synthesis).sum(),
-                proving: entry.parts.iter().filter_map(|part| part.proving).sum(),
-                total: self.now - entry.submitted,
-            };
-            let devices = entry.lanes.iter().map(|&lane| self.lanes[lane].device.clone()).collect();
+            let timings = entry.timings(self.now);
+            let devices =
+                entry.workers.iter().map(|&worker| self.workers[worker].device.clone()).collect();
             self.reply(sender, Ok(Proved { proofs, verifying_key, devices, timings }));
         }
         self.release(id);
@@ -318,6 +353,10 @@ impl State {
 
     fn reply<T: Send + 'static>(&mut self, sender: Sender<T>, value: T) {
         self.later(move || drop(sender.send(value)));
+    }
+
+    fn free(&mut self, keys: impl Send + 'static) {
+        self.actions.push(Action::Free(Box::new(move || drop(keys))));
     }
 
     fn discard(&mut self, value: impl Send + 'static) {

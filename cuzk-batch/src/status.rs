@@ -13,11 +13,11 @@ pub struct Status {
     /// The host memory that is accounted for.
     pub memory: Memory,
     /// The jobs, first in line first. A failed job stays until its running work has stopped.
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<JobStatus>,
     /// The provers, in the order in which they were given.
-    pub workers: Vec<Worker>,
+    pub workers: Vec<WorkerStatus>,
     /// The keys that hold memory.
-    pub keys: Vec<Key>,
+    pub keys: Vec<KeyStatus>,
     /// Partitions that were tried again after a failure.
     pub retries: u64,
 }
@@ -48,7 +48,7 @@ impl Memory {
 /// A job in the scheduler.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Job {
+pub struct JobStatus {
     /// What its submitter called it.
     pub label: String,
     /// The name of its key.
@@ -95,7 +95,7 @@ pub enum Stage {
 /// A prover.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Worker {
+pub struct WorkerStatus {
     /// Its hardware.
     pub device: Device,
     /// Which jobs it is given.
@@ -127,13 +127,15 @@ pub struct Running {
 /// A key that is loaded, or whose shape is kept.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Key {
+pub struct KeyStatus {
     /// Its name.
     pub name: String,
     /// Where its points are, summed over the provers; `None` if no prover has it.
     pub placement: Option<Placement>,
     /// Whether its proofs use a prepared key.
     pub is_prepared: bool,
+    /// Why its proofs do without the prepared key that it was given.
+    pub prepared_fault: Option<cuzk_core::Error>,
     /// What each pass over it reads from the disk.
     pub disk_bytes: u64,
     /// How many ordinary jobs share a pass over it.

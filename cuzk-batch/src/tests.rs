@@ -1,7 +1,8 @@
-//! `policy`, `sharing` and `chaos` test the decisions on a virtual clock, `real` the threads on
-//! small circuits, and `sealed` batching on Filecoin's.
+//! `policy`, `sharing`, `failures` and `chaos` test the decisions on a virtual clock, `real` the
+//! threads on small circuits, and `sealed` batching on Filecoin's.
 
 mod chaos;
+mod failures;
 mod faulty;
 mod policy;
 mod real;

@@ -8,9 +8,11 @@ use bytesize::ByteSize;
 use clap::Args;
 use cuzk::filecoin::{KeyFolder, Request, Submission};
 use cuzk::{BackendChoice, Chosen, Options, Prover};
+use cuzk_daemon::{Config, Overrides, ignored_variables};
 use tracing::info_span;
 
 use crate::files::kernel_cache;
+use crate::serve::PARAMS_HELP;
 use crate::terminal::note;
 
 pub const CIRCUIT_HELP: &str =
@@ -48,13 +50,15 @@ impl DeviceArgs {
 
     pub fn open(&self) -> Result<Arc<dyn Prover>> {
         let _span = info_span!("open_device").entered();
+        ignored_variables().iter().for_each(|warning| note(format_args!("warning: {warning}")));
         Ok(explained(cuzk::open(self.options())?))
     }
 
     /// A second prover on the device of `first`, whose kernels overtake those of `first`.
     pub fn open_urgent(&self, first: &dyn Prover) -> Result<Arc<dyn Prover>> {
         let mut options = self.options().on(&first.device())?;
-        (options.urgent, options.memory_limit) = (true, None);
+        options.urgent = true;
+        options.memory_limit = None;
         Ok(cuzk::open(options)?.value)
     }
 }
@@ -67,16 +71,18 @@ pub fn explained<T>(chosen: Chosen<T>) -> T {
 
 #[derive(Args)]
 pub struct KeyArgs {
-    /// The key folder [default: $FIL_PROOFS_PARAMETER_CACHE, else /var/tmp/filecoin-proof-parameters]
-    #[arg(long, value_name = "DIR")]
-    params: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", help = PARAMS_HELP)]
+    pub params: Option<PathBuf>,
     #[command(flatten)]
     prepared: PreparedFolder,
 }
 
 impl KeyArgs {
-    pub fn folder(&self) -> KeyFolder {
-        self.prepared.of(self.params.clone().map_or_else(KeyFolder::from_env, KeyFolder::new))
+    /// The folder that the daemon would use.
+    pub fn folder(&self) -> Result<KeyFolder> {
+        let mut overrides = Overrides::default();
+        overrides.params = self.params.clone();
+        Ok(self.prepared.of(Config::load(overrides)?.key_folder()))
     }
 }
 
@@ -94,18 +100,6 @@ impl PreparedFolder {
             None => keys,
         }
     }
-}
-
-// Where proving happens: here, or in a daemon.
-#[derive(Args)]
-pub struct ProverArgs {
-    #[command(flatten)]
-    pub keys: KeyArgs,
-    #[command(flatten)]
-    pub device: DeviceArgs,
-    /// Have the daemon at HOST:PORT or unix://PATH prove, with its own keys and devices
-    #[arg(long, value_name = "ADDR", conflicts_with_all = ["DeviceArgs", "params", "prepared_dir"])]
-    pub daemon: Option<String>,
 }
 
 /// What a request file may not say for itself.

@@ -7,6 +7,7 @@ mod memory;
 mod mixed;
 mod remote;
 mod report;
+mod room;
 mod run;
 mod settings;
 mod workload;

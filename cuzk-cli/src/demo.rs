@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use cuzk::filecoin::KeyFolder;
+use cuzk::filecoin::parts::KeyStore;
 use cuzk::filecoin::reference::{self, Sample};
 use tracing::Level;
 
@@ -28,7 +29,8 @@ pub struct Demo {
 impl Demo {
     pub fn run(self) -> Result<()> {
         let timeline = Timeline::install(Level::INFO);
-        let (id, folder) = (Sample::Porep.circuit(), KeyFolder::new(cache_folder()?));
+        let id = Sample::Porep.circuit();
+        let folder = KeyFolder::new(cache_folder()?);
         let prover = self.device.open()?;
 
         let activity = Activity::new("Sealing a 2 KiB sector");
@@ -45,10 +47,11 @@ impl Demo {
             generate(&*prover, &folder, id, None)?;
         }
 
-        let (identity, began) =
-            (Identity { miner: Some(MINER), sector: Some(SECTOR) }, Instant::now());
+        let identity = Identity { miner: Some(MINER), sector: Some(SECTOR) };
+        let began = Instant::now();
         let request = identity.parse(&bytes, Path::new("the sealed sector"))?;
-        let proof = prove(request, &folder, || Ok(prover), &timeline, began)?;
+        let keys = KeyStore::new(folder.clone()).allowing_development(true);
+        let proof = prove(request, keys, || Ok(prover), &timeline, began)?;
         let is_valid = ask_filecoin(&bytes, &proof, identity, &folder)?;
         ensure!(
             is_valid,

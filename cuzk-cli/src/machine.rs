@@ -1,23 +1,22 @@
-//! `cuzk memcheck` and `cuzk doctor`: what this machine offers, and whether that is enough.
+//! `cuzk memcheck`: what this machine offers.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::Args;
-use cuzk::batch::HostMemory;
+use cuzk::host::HostMemory;
 use cuzk::{BackendChoice, Device, DeviceMemory, Options};
-use cuzk_daemon::{Config, Finding, Overrides, examine, uuid};
+use cuzk_daemon::{Config, Overrides, uuid};
 use serde_json::{Value, json};
 
 use crate::files::kernel_cache;
-use crate::serve::Serve;
-use crate::terminal::{Activity, note, say};
+use crate::serve::CONFIG_HELP;
+use crate::terminal::{note, say};
 
 #[derive(Args)]
 pub struct Memcheck {
-    /// The daemon's configuration, for its budget [default: /data/zk/cuzk.toml, if it exists]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", help = CONFIG_HELP)]
     config: Option<PathBuf>,
     /// Whose devices to list [default: CUDA's, else OpenCL's GPUs]
     #[arg(long)]
@@ -32,7 +31,10 @@ impl Memcheck {
         let host = HostMemory::read().context("cannot read the host's memory")?;
         let mut overrides = Overrides::default();
         overrides.file = self.config;
-        let budget = Config::load(overrides)?.memory_budget();
+        let config = Config::load(overrides)?;
+        config.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        config.check()?;
+        let budget = config.memory_budget();
         let budget = budget.inspect_err(|why| note(format_args!("warning: {why}"))).unwrap_or(0);
         let devices = cuzk::devices(self.backend.unwrap_or_default())?.value;
         let gpus = devices.into_iter().filter(|device| device.backend != "cpu");
@@ -98,24 +100,4 @@ fn try_card(device: &Device) -> Option<DeviceMemory> {
 fn memlock_limit() -> Option<u64> {
     let limits = std::fs::read_to_string("/proc/self/limits").ok()?;
     limits.split_once("Max locked memory")?.1.split_whitespace().next()?.parse().ok()
-}
-
-pub fn doctor(settings: Serve) -> Result<()> {
-    let (config, mut faults) = (settings.config()?, 0);
-    let activity = Activity::new("Trying each key on each device");
-    let mut report = |finding| match finding {
-        Finding::Good(text) => say(format_args!("ok       {text}")),
-        Finding::Doubtful(text) => say(format_args!("warning  {text}")),
-        Finding::Fault(text) => {
-            faults += 1;
-            say(format_args!("FAULT    {text}"));
-        }
-    };
-    if let Err(fault) = crate::log::filter(config.log_level()) {
-        report(Finding::Fault(format!("logging.level: {fault}")));
-    }
-    examine(&config, report);
-    drop(activity);
-    ensure!(faults == 0, "faults found: {faults}");
-    Ok(())
 }

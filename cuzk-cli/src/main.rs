@@ -5,10 +5,13 @@
 mod args;
 mod bench;
 mod demo;
+mod doctor;
 mod files;
 mod log;
 mod lotus;
 mod machine;
+#[cfg(test)]
+mod manual;
 mod params;
 mod pipeline;
 mod processor;
@@ -20,7 +23,6 @@ mod terminal;
 mod timeline;
 mod verify;
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -28,7 +30,7 @@ use cuzk::filecoin::parts::remedy;
 
 /// A fast Groth16 prover for Filecoin
 #[derive(Parser)]
-#[command(name = "cuzk", version, args_conflicts_with_subcommands = true)]
+#[command(name = "cuzk", version = serve::VERSION, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -56,13 +58,13 @@ enum Command {
     /// Show a daemon's health, devices, keys and queues
     Status(serve::Status),
     /// Prove for lotus-miner, as a remote worker
-    LotusWorker(lotus::LotusWorker),
+    LotusWorker(Box<lotus::LotusWorker>),
     /// Prove for Damocles, as an external processor
     Processor(processor::Processor),
     /// Show the memory and GPUs that this process may use
     Memcheck(machine::Memcheck),
     /// Try the devices, keys and configuration as `serve` would, and say what to mend
-    Doctor(serve::Serve),
+    Doctor(Box<doctor::Doctor>),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
@@ -70,12 +72,12 @@ enum Command {
 }
 
 /// With no arguments, it serves if a daemon has been configured, as Curio's guide expects.
-fn command_line(default_file: &Path) -> clap::Command {
-    Cli::command().arg_required_else_help(!default_file.exists())
+fn command_line(is_configured: bool) -> clap::Command {
+    Cli::command().arg_required_else_help(!is_configured)
 }
 
 fn main() -> ExitCode {
-    let arguments = command_line(Path::new(cuzk_daemon::DEFAULT_FILE)).get_matches();
+    let arguments = command_line(cuzk_daemon::default_file().is_some()).get_matches();
     let Cli { command, serve } =
         Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
     let outcome = match command.unwrap_or(Command::Serve(serve)) {
@@ -90,7 +92,7 @@ fn main() -> ExitCode {
         Command::LotusWorker(command) => command.run(),
         Command::Processor(command) => command.run(),
         Command::Memcheck(command) => command.run(),
-        Command::Doctor(settings) => machine::doctor(settings),
+        Command::Doctor(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "cuzk", &mut script);
@@ -114,19 +116,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_released_command_line_is_still_accepted() {
-        for line in include_str!("../../tests/tests/released/commands.txt").lines() {
-            Cli::try_parse_from(line.split(' '))
-                .map(drop)
-                .unwrap_or_else(|why| panic!("{line}: {why}"));
-        }
-    }
-
-    #[test]
     fn with_no_arguments_it_serves_only_if_the_default_file_exists() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let parse = |path: &Path| command_line(path).try_get_matches_from(["cuzk"]);
-        assert!(Cli::from_arg_matches(&parse(file.path()).unwrap()).unwrap().command.is_none());
-        assert_eq!(parse(&file.path().join("absent")).unwrap_err().exit_code(), 2);
+        let parse = |is_configured| command_line(is_configured).try_get_matches_from(["cuzk"]);
+        assert!(Cli::from_arg_matches(&parse(true).unwrap()).unwrap().command.is_none());
+        assert_eq!(parse(false).unwrap_err().exit_code(), 2);
     }
 }

@@ -27,7 +27,7 @@ pub const MINER: u64 = 1000;
 pub enum Params {
     /// Show which keys a folder has, and whose they are
     List(KeyArgs),
-    /// Hash key files against Filecoin's manifest
+    /// Hash key files against Filecoin's manifest, and prepared keys against their checksums
     Check {
         /// Circuits or sector sizes whose keys must be there [default: check whatever is]
         #[arg(value_name = "ID|SIZE")]
@@ -51,7 +51,7 @@ pub enum Params {
     ///
     /// A large key needs a GPU. If it is stopped, the same command goes on from there.
     Prepare {
-        /// Circuits such as porep-32g, or a sector size such as 32GiB for the keys that are there
+        /// Circuits such as porep-32g, or a sector size such as 32GiB for its PoRep and SnapDeals keys
         #[arg(value_name = "ID|SIZE", required = true)]
         circuits: Vec<Circuits>,
         #[command(flatten)]
@@ -82,11 +82,11 @@ pub enum Params {
 impl Params {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::List(keys) => manifest::list(&keys.folder())?,
-            Self::Check { circuits, keys } => manifest::check(&keys.folder(), &circuits)?,
-            Self::Fetch { circuits, keys } => manifest::fetch(&keys.folder(), &circuits)?,
+            Self::List(keys) => manifest::list(&keys.folder()?)?,
+            Self::Check { circuits, keys } => manifest::check(&keys.folder()?, &circuits)?,
+            Self::Fetch { circuits, keys } => manifest::fetch(&keys.folder()?, &circuits)?,
             Self::Prepare { circuits, keys, device } => {
-                prepare::run(&keys.folder(), &circuits, &device)?;
+                prepare::run(&keys.folder()?, &circuits, &device)?;
             }
             Self::Generate { id, dir, seed, prepared, prepared_folder, device } => {
                 let make = if prepared { prepare::generate_both } else { generate };
@@ -104,13 +104,14 @@ pub fn generate(
     id: CircuitId,
     seed: Option<u64>,
 ) -> Result<()> {
-    let (activity, began) = (Activity::new(format!("Making the {id} key")), Instant::now());
+    let activity = Activity::new(format!("Making the {id} key"));
+    let began = Instant::now();
     let parameters = block_on(folder.generate(prover, id, seed, activity.progress()))?;
     drop(activity);
     say(format_args!(
         "Made a development key for {id} in {} ({}) on {} in {}",
         folder.path().display(),
-        ByteSize(parameters.as_bytes().len() as u64),
+        ByteSize(parameters.size()),
         prover.device(),
         seconds(began.elapsed().as_secs_f64())
     ));

@@ -27,10 +27,12 @@ pub fn load(
 /// The same from a folder. It opens the device while the shape is recorded.
 pub fn load_from_folder(
     device: impl FnOnce() -> Result<Arc<dyn Prover>>,
-    folder: &KeyFolder,
+    keys: KeyStore,
     request: &Request,
 ) -> Result<(FilecoinProver, cuzk::Device)> {
-    let (id, keys) = (request.circuit(), Arc::new(KeyStore::new(folder.clone())));
+    let id = request.circuit();
+    let folder = keys.folder().clone();
+    let keys = Arc::new(keys);
     let _activity = Activity::new(format!("Loading the {id} key"));
     request.needs_srs().then(|| keys.srs()).transpose()?;
     let key = keys.get(id).key;
@@ -43,7 +45,7 @@ pub fn load_from_folder(
 }
 
 /// Where a key's points are now.
-pub fn key_status(prover: &FilecoinProver, id: CircuitId) -> Result<status::Key> {
+pub fn key_status(prover: &FilecoinProver, id: CircuitId) -> Result<status::KeyStatus> {
     let mut keys = prover.scheduler().status().keys.into_iter();
     let found = keys.find(|key| key.name == id.to_string());
     found.with_context(|| format!("the {id} key is no longer loaded"))

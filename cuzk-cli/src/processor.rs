@@ -3,103 +3,122 @@
 mod placement;
 mod stage;
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use cuzk::filecoin::parts::{READ_LIMIT, SectorReader};
 use cuzk::filecoin::{CircuitId, Kind, MAX_REQUEST_BYTES};
-use cuzk_daemon::shorten;
-use cuzk_lotus::Prover as _;
+use cuzk_daemon::{Service, shorten};
 use parking_lot::Mutex;
 use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::json;
+use tracing::warn;
 
 use self::stage::Stage;
-use crate::args::ProverArgs;
-use crate::service::Service;
-use crate::terminal::{note, say};
-use crate::timeline::print_warnings;
+use crate::log;
+use crate::service::ServiceArgs;
 
 /// Tasks in progress at once. Further lines wait in the pipe.
 const TASKS: usize = 8;
-/// How often a thread that waits for a task looks whether the process must end.
-const GLANCE: Duration = Duration::from_millis(200);
+/// How often the main thread looks whether the daemon has refused to start.
+const GLANCE: Duration = Duration::from_millis(20);
+/// Damocles allows a processor 5 s to say that it is ready. Within this, one that cannot work
+/// fails before it has said so, and Damocles does not start.
+const FIRST_VERDICT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Processor {
     /// Damocles's name for the work
     stage: Stage,
-    /// How long one sector's files may take to read for a PoSt
+    /// How long a disk may go without answering during a PoSt
     #[arg(long, value_name = "SECONDS", default_value_t = READ_LIMIT.as_secs(), value_parser = clap::value_parser!(u64).range(1..=3600))]
     read_timeout: u64,
     #[command(flatten)]
-    prover: ProverArgs,
+    service: ServiceArgs,
 }
 
 impl Processor {
-    /// Ends at the end of its input, once every task has its answer. If the device is lost, it
-    /// answers the tasks that it has and fails, so that Damocles starts it again.
+    /// Ends at the end of its input, once every task has its answer. It outlives a lost card and a
+    /// daemon's restart, since Damocles's manager never starts a processor again.
     pub fn run(self) -> Result<()> {
-        // Before any thread starts, since threads inherit it.
+        // Before any thread or daemon starts, since they inherit it.
         placement::apply();
-        print_warnings();
-        let Self { stage, read_timeout, prover } = self;
-        let service = Arc::new(Service::new(prover, &[stage.kind()], true)?);
-        let name = stage.to_possible_value().context("the stage has no name")?;
-        say(format_args!("{} processor ready", name.get_name()));
-        let same_service = service.clone();
-        thread::Builder::new().spawn(move || preload(&same_service, stage.kind()))?;
+        let last_lines = self.service.start_log()?;
+        log::finish(last_lines, self.work())
+    }
 
-        let (lines, queue) = mpsc::sync_channel(0);
-        let input = thread::Builder::new().spawn(move || read_lines(&lines))?;
-        let (queue, sectors) =
-            (Mutex::new(queue), SectorReader::new(Duration::from_secs(read_timeout)));
-        let next = || loop {
-            let queue = queue.lock();
-            let wait = if service.fatal_fault().is_some() { Duration::ZERO } else { GLANCE };
-            match queue.recv_timeout(wait) {
-                Ok(line) => return Some(line),
-                Err(RecvTimeoutError::Timeout) if service.fatal_fault().is_none() => {}
-                Err(_) => return None,
+    fn work(&self) -> Result<()> {
+        let service = self.service.open()?;
+        let check_started = || service.refusal().map_or(Ok(()), |refusal| bail!(refusal));
+        // A PoSt has a deadline, so its keys are loaded before it comes. A named daemon sees to its own.
+        if let Some(config) = self.service.config()? {
+            let kind = self.stage.kind();
+            let is_post = matches!(kind, Kind::WindowPost | Kind::WinningPost);
+            let ids = CircuitId::all().filter(|id| is_post && id.kind() == kind);
+            service.want(ids.filter(|&id| config.key_folder().params_path(id).exists()).collect());
+            let began = Instant::now();
+            while service.devices().is_none() && began.elapsed() < FIRST_VERDICT {
+                thread::sleep(GLANCE);
+                check_started()?;
             }
-        };
-        let answer = |line: Vec<u8>| {
-            let Some(id) = id_of(&line) else {
-                return note("warning: a line has no id that can be read, so it gets no answer");
-            };
-            let (output, error) = match stage.prove(line, &service, &sectors) {
-                Ok(output) => (Some(output), None),
-                Err(error) => (None, Some(shorten(error))),
-            };
-            say(json!({ "id": id, "err_msg": error, "output": output }));
-        };
-        thread::scope(|scope| {
-            for _ in 0..TASKS {
-                scope.spawn(|| std::iter::from_fn(next).for_each(answer));
-            }
-        });
-        match service.fatal_fault() {
-            Some(fault) => bail!("{fault}"),
-            None => input.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         }
+        let name = self.stage.to_possible_value().context("the stage has no name")?;
+        tell(format_args!("{} processor ready", name.get_name()))?;
+
+        let outcomes = self.start_threads(&service)?;
+        loop {
+            match outcomes.recv_timeout(GLANCE) {
+                Ok(outcome) => outcome?,
+                Err(RecvTimeoutError::Timeout) => check_started()?,
+                Err(RecvTimeoutError::Disconnected) => return check_started(),
+            }
+        }
+    }
+
+    /// One thread reads the tasks, and the others answer them. Each tells how it ended.
+    fn start_threads(&self, service: &Arc<Service>) -> Result<mpsc::Receiver<Result<()>>> {
+        let (ended, outcomes) = mpsc::channel();
+        let (lines, queue) = mpsc::sync_channel(0);
+        let queue = Arc::new(Mutex::new(queue));
+        let sectors = Arc::new(SectorReader::new(Duration::from_secs(self.read_timeout)));
+        for _ in 0..TASKS {
+            let stage = self.stage;
+            let ended = ended.clone();
+            let queue = queue.clone();
+            let service = service.clone();
+            let sectors = sectors.clone();
+            thread::Builder::new().spawn(move || {
+                let mut tasks = std::iter::from_fn(|| queue.lock().recv().ok());
+                drop(
+                    ended.send(tasks.try_for_each(|line| answer(stage, line, &service, &sectors))),
+                );
+            })?;
+        }
+        thread::Builder::new().spawn(move || drop(ended.send(read_lines(&lines))))?;
+        Ok(outcomes)
     }
 }
 
-/// A PoSt has a deadline, so its keys are loaded before it comes. A daemon sees to its own.
-fn preload(service: &Service, kind: Kind) {
-    let is_wanted = service.is_local() && matches!(kind, Kind::WindowPost | Kind::WinningPost);
-    let ids = CircuitId::all().filter(|id| is_wanted && id.kind() == kind);
-    for id in ids.filter(|&id| service.keys.folder().params_path(id).exists()) {
-        if let Err(cause) = service.preload(id) {
-            note(format_args!("warning: cannot prove {id}: {cause}"));
-        }
+fn answer(stage: Stage, line: Vec<u8>, service: &Service, sectors: &SectorReader) -> Result<()> {
+    let Some(id) = id_of(&line) else {
+        warn!("a line has no id that can be read, so it gets no answer");
+        return Ok(());
+    };
+    let outcome = stage.prove(line, service, sectors).map_err(shorten);
+    if let Err(reason) = &outcome {
+        warn!(task = id, reason, "gave Damocles an error");
     }
+    tell(json!({ "id": id, "err_msg": outcome.as_ref().err(), "output": outcome.as_ref().ok() }))
+}
+
+fn tell(line: impl fmt::Display) -> Result<()> {
+    writeln!(io::stdout().lock(), "{line}").context("Damocles has stopped reading the answers")
 }
 
 fn read_lines(lines: &SyncSender<Vec<u8>>) -> Result<()> {

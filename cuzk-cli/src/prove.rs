@@ -7,11 +7,12 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::Args;
 use cuzk::Prover;
-use cuzk::filecoin::{CircuitId, KeyFolder, Request, Submission};
+use cuzk::filecoin::parts::KeyStore;
+use cuzk::filecoin::{CircuitId, Request, Submission};
 use cuzk_daemon::{Answer, Client};
 use tracing::Level;
 
-use crate::args::{Identity, ProverArgs};
+use crate::args::{DeviceArgs, Identity, KeyArgs};
 use crate::files::Output;
 use crate::pipeline::load_from_folder;
 use crate::request::PublicValues;
@@ -28,26 +29,38 @@ pub struct Prove {
     #[command(flatten)]
     identity: Identity,
     #[command(flatten)]
-    prover: ProverArgs,
+    keys: KeyArgs,
+    /// Use a key that is not Filecoin's, even from the default folder. --params implies it
+    #[arg(long)]
+    allow_dev_params: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+    /// Have the daemon at HOST:PORT or unix://PATH prove, with its own keys and devices
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["DeviceArgs", "params", "prepared_dir", "allow_dev_params"])]
+    daemon: Option<String>,
     #[command(flatten)]
     public: PublicValues,
 }
 
 impl Prove {
     pub fn run(self) -> Result<()> {
-        let (timeline, began) = (Timeline::install(Level::INFO), Instant::now());
+        let timeline = Timeline::install(Level::INFO);
+        let began = Instant::now();
         let out = Output::new(&self.out)?;
         ensure!(!out.is(&self.file), "--out names the request itself; name another file");
         let bytes = self.public.read(&self.file, self.identity)?;
         let request = self.identity.parse(&bytes, &self.file)?;
-        let (id, folder) = (request.circuit(), self.prover.keys.folder());
+        let id = request.circuit();
+        let folder = self.keys.folder()?;
         let keys = [folder.params_path(id), folder.vk_path(id), folder.prepared_path(id)];
         ensure!(!keys.iter().any(|key| out.is(key)), "--out names a key file; name another file");
-        let proof = match &self.prover.daemon {
+        let proof = match &self.daemon {
             Some(address) => prove_remotely(address, id, self.identity.submission(&bytes)?, began)?,
             None => {
                 drop(bytes);
-                prove(request, &folder, || self.prover.device.open(), &timeline, began)?
+                let is_asked_for = self.allow_dev_params || self.keys.params.is_some();
+                let keys = KeyStore::new(folder).allowing_development(is_asked_for);
+                prove(request, keys, || self.device.open(), &timeline, began)?
             }
         };
         out.write(&proof)?;
@@ -59,13 +72,14 @@ impl Prove {
 /// Loads the key and proves, saying on what and how long each stage since `began` took.
 pub fn prove(
     request: Request,
-    folder: &KeyFolder,
+    keys: KeyStore,
     device: impl FnOnce() -> Result<Arc<dyn Prover>>,
     timeline: &Timeline,
     began: Instant,
 ) -> Result<Vec<u8>> {
-    let (prover, device) = load_from_folder(device, folder, &request)?;
-    let (id, ready) = (request.circuit(), Instant::now());
+    let (prover, device) = load_from_folder(device, keys, &request)?;
+    let id = request.circuit();
+    let ready = Instant::now();
     let activity = Activity::new(format!("Proving {id} on {}", device.backend));
     let (proof, _) = prover.prove_watched(Arc::new(request), activity.progress())?;
     drop(activity);
@@ -86,8 +100,8 @@ fn prove_remotely(
 ) -> Result<Vec<u8>> {
     let client = Client::connect(address)?;
     let activity = Activity::new(format!("Proving {id} at {address}"));
-    let (devices, Answer { proof, provenance, times, .. }) =
-        (client.devices()?, client.prove(submission)?);
+    let devices = client.devices()?;
+    let Answer { proof, provenance, times, .. } = client.prove(submission)?;
     drop(activity);
     warn_if_unofficial(provenance);
     say(format_args!("Proved and verified {id} at {address}, on {}", devices.join(", ")));

@@ -1,13 +1,11 @@
 //! The files and printed proofs of `lotus-bench simple`, which leave their public values out.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
-use cuzk::filecoin::api::PrivateReplicaInfo;
-use cuzk::filecoin::parts::{PostTask, READ_LIMIT, SectorReader, post_proof};
+use cuzk::filecoin::parts::{PostTask, Replica, post_proof};
 use cuzk::filecoin::{CircuitId, Kind, Submission};
 
 use crate::args::Identity;
@@ -15,6 +13,8 @@ use crate::files;
 use crate::params::MINER;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// The first bytes of a witness, a circuit and a proving key of circom and snarkjs.
+const CIRCOM_MARKS: [&[u8]; 3] = [b"wtns", b"r1cs", b"zkey"];
 
 #[derive(Args)]
 #[command(next_help_heading = "For a file that lacks its public values")]
@@ -60,12 +60,9 @@ impl PublicValues {
             (Some(id), Some(cache)) => {
                 let task = task(id, miner, self.randomness.unwrap_or_default());
                 let (sector, comm_r) = identity.sector.zip(self.comm_r).context("give --sector")?;
-                let replica =
-                    PrivateReplicaInfo::new(task.proof, comm_r, cache.into(), file.into());
-                let replicas = BTreeMap::from([(sector.into(), replica)]);
-                let read = SectorReader::new(READ_LIMIT).read(&task, &replicas)?;
-                let read = read.into_iter().collect::<Result<_, _>>();
-                task.submission(read.map_err(|(_, why)| anyhow!("cannot read {file:?}: {why}"))?)
+                let replica = Replica { comm_r, cache: cache.into(), file: file.into() };
+                let read = replica.vanilla_proof(&task.questions(&[(sector, comm_r)])?[0]);
+                task.submission(vec![read.map_err(|why| anyhow!("cannot read {file:?}: {why}"))?])
             }
             (Some(id), None) => {
                 let randomness = self.randomness.context("a vanilla proof needs --randomness")?;
@@ -88,8 +85,10 @@ impl PublicValues {
         let proofs = list.iter().map(|proof| BASE64_STANDARD.decode(proof));
         let mut fields = Submission::new(Kind::Snap);
         fields.vanilla_proofs = proofs.collect::<Result<_, _>>().with_context(not_a_list)?;
-        (fields.registered_proof, fields.miner_id) = (id.update_proof() as u64, miner);
-        (fields.comm_r_old, fields.comm_r_new) = (old.into(), new.into());
+        fields.registered_proof = id.update_proof() as u64;
+        fields.miner_id = miner;
+        fields.comm_r_old = old.into();
+        fields.comm_r_new = new.into();
         fields.comm_d_new = data.into();
         Ok(fields)
     }
@@ -106,6 +105,11 @@ fn whole(bytes: Vec<u8>, file: &Path) -> Result<Vec<u8>> {
     if text.starts_with(b"{") {
         return Ok(bytes);
     }
+    ensure!(
+        !CIRCOM_MARKS.iter().any(|mark| bytes.starts_with(mark)),
+        "{file:?} is one of circom's files, which cuzk does not read; it proves Filecoin's \
+         requests, and its library proves bellperson circuits"
+    );
     ensure!(
         !text.starts_with(b"[\"") && !text.starts_with(b"[\n") && !text.starts_with(b"[\r"),
         "{file:?} is a list, as lotus-bench writes for SnapDeals; give --circuit, --comm-r-old, \
@@ -128,7 +132,8 @@ fn winning_post(text: &str) -> Result<Submission> {
     let value = |label| labelled(text, label).with_context(|| format!("there is no {label} line"));
     let proof =
         post_proof(Kind::WinningPost, value("wpt:")?.parse()?).map_err(|why| anyhow!(why))?;
-    let (miner, randomness) = (value("mid:")?.parse()?, from_hex(value("rand:")?)?);
+    let miner = value("mid:")?.parse()?;
+    let randomness = from_hex(value("rand:")?)?;
     let task = PostTask { proof, miner, randomness, first_partition: 0 };
     Ok(task.submission(vec![hex::decode(value("vp:")?)?]))
 }

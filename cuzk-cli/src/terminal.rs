@@ -73,7 +73,9 @@ impl Activity {
     /// For work that takes minutes: shows the time left too. Where no bar can be drawn, as in
     /// a service's log, it writes a line at each tenth.
     pub fn countdown(&self) -> Progress {
-        let (bar, message, start) = (self.0.clone(), self.0.message(), OnceLock::new());
+        let bar = self.0.clone();
+        let message = self.0.message();
+        let start = OnceLock::new();
         let tenths_told = AtomicU64::new(0);
         Progress::new(move |done, total| {
             // Work that is resumed starts part of the way, so the rate counts from there.

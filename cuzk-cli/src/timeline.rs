@@ -120,7 +120,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Timeline {
         attributes.record(&mut |field: &Field, value: &dyn Debug| {
             fields.insert(field.name().to_owned(), format!("{value:?}").into());
         });
-        let (start, length) = (Instant::now(), Duration::ZERO);
+        let start = Instant::now();
+        let length = Duration::ZERO;
         span.extensions_mut().insert(Record { name: span.name(), fields, start, length });
     }
 

@@ -41,9 +41,9 @@ impl Verify {
     pub fn run(self) -> Result<()> {
         let Judge { file, proof, identity } = &self.claim;
         let bytes = self.public.read(file, *identity)?;
-        let (request, proof) =
-            (identity.parse(&bytes, file)?, unprinted(files::read_proof(proof)?));
-        let folder = self.keys.folder();
+        let request = identity.parse(&bytes, file)?;
+        let proof = unprinted(files::read_proof(proof)?);
+        let folder = self.keys.folder()?;
         // Also for Filecoin's library, which would start to generate a key that it cannot find.
         let (key, provenance) = folder.verifying_key(request.circuit())?;
         let srs = srs_for(&request, &folder)?;

@@ -1,95 +1,20 @@
-//! What a prover needs to know of a circuit, and of one statement about it.
+//! A circuit as the prover sees it: its constraints are a [`Shape`], and its values a [`Witness`].
 
-use bellperson::Circuit;
-use blstrs::Scalar;
+mod bitmap;
+mod fingerprint;
+mod instance;
+mod naming;
+mod products;
+mod recording;
+mod repeated;
+mod shape;
+mod synthesis;
+mod witness;
 
-use crate::{Result, Shape, Witness, naming};
-
-/// A circuit as a value: any `bellperson::Circuit`, or a [`Repeated`](crate::Repeated) one.
-pub trait Instance {
-    /// Its constraints. Its values are never asked for.
-    fn record(self) -> Result<Shape>;
-
-    /// Its values.
-    fn witness(self) -> Result<Witness>;
-
-    /// The namespaces and name of one constraint. Its values are never asked for.
-    fn constraint_name(self, row: usize) -> Option<String>;
-}
-
-impl<C: Circuit<Scalar>> Instance for C {
-    fn record(self) -> Result<Shape> {
-        Shape::record(self)
-    }
-
-    fn witness(self) -> Result<Witness> {
-        Witness::synthesize(self)
-    }
-
-    fn constraint_name(self, row: usize) -> Option<String> {
-        naming::path_of(self, row)
-    }
-}
-
-/// A circuit's constraints, apart from any values. One key serves one relation.
-///
-/// ```
-/// use cuzk_core::{Relation, Result, Synthesis};
-///
-/// /// Finds a broken constraint without a key or a prover.
-/// fn check(relation: &dyn Relation, statement: &dyn Synthesis) -> Result<()> {
-///     relation.shape()?.check(&statement.witness(0)?)
-/// }
-/// ```
-pub trait Relation: Send + Sync {
-    /// Records the constraints. This can take seconds, so callers keep the result.
-    fn shape(&self) -> Result<Shape>;
-}
-
-/// The source of the witnesses of one job, which takes one proof for each partition.
-///
-/// ```
-/// use bellperson::Circuit;
-/// use cuzk_core::{Result, Scalar, Synthesis, Witness};
-///
-/// /// Several statements about one circuit, proved as one job.
-/// struct Statements<C>(Vec<C>);
-///
-/// impl<C: Circuit<Scalar> + Clone + Send + Sync> Synthesis for Statements<C> {
-///     fn partitions(&self) -> usize {
-///         self.0.len()
-///     }
-///
-///     fn witness(&self, partition: usize) -> Result<Witness> {
-///         Witness::synthesize(self.0[partition].clone())
-///     }
-/// }
-/// ```
-pub trait Synthesis: Send + Sync {
-    /// The number of proofs in the job.
-    fn partitions(&self) -> usize;
-
-    /// Computes the witness of one partition, on the current rayon pool.
-    fn witness(&self, partition: usize) -> Result<Witness>;
-}
-
-/// Makes a function that builds a bellperson circuit into a [`Relation`], and into a
-/// [`Synthesis`] of one partition.
-#[derive(Clone, Copy, Debug)]
-pub struct Gadgets<F>(pub F);
-
-impl<C: Circuit<Scalar>, F: Fn() -> C + Send + Sync> Relation for Gadgets<F> {
-    fn shape(&self) -> Result<Shape> {
-        Shape::record(self.0())
-    }
-}
-
-impl<C: Circuit<Scalar>, F: Fn() -> C + Send + Sync> Synthesis for Gadgets<F> {
-    fn partitions(&self) -> usize {
-        1
-    }
-
-    fn witness(&self, _partition: usize) -> Result<Witness> {
-        Witness::synthesize(self.0())
-    }
-}
+pub use self::bitmap::{Bitmap, Selection};
+pub(crate) use self::fingerprint::fingerprint;
+pub use self::instance::{Instance, Relation, Synthesis};
+pub use self::recording::{Extent, Recording};
+pub use self::repeated::{Blocks, Repeated};
+pub use self::shape::{Matrix, Section, Shape, SparseRows, Term};
+pub use self::witness::{Witness, WitnessPart};

@@ -1,6 +1,7 @@
 //! Every way in which loading, setup or proving can fail.
 
-use std::io;
+use std::fmt;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -26,8 +27,8 @@ pub enum Error {
     /// The bytes are not a whole, well-formed key.
     #[error("the key {origin} is damaged: {cause}; put a good copy in its place")]
     DamagedKey {
-        /// The file's quoted path, or "in memory".
-        origin: String,
+        /// Where the key is.
+        origin: Origin,
         /// What is wrong with it.
         cause: String,
     },
@@ -37,17 +38,25 @@ pub enum Error {
          of bellperson or bellman"
     )]
     KeyFormat {
-        /// The file's quoted path, or "in memory".
-        origin: String,
+        /// Where the key is.
+        origin: Origin,
         /// What it is.
         format: &'static str,
     },
     /// The key is well formed, but was made for another circuit.
     #[error("the key {origin} is for another circuit: {cause}; use the key made for this circuit")]
     WrongKey {
-        /// The file's quoted path, or "in memory".
-        origin: String,
+        /// Where the key is.
+        origin: Origin,
         /// The first difference found.
+        cause: String,
+    },
+    /// A prepared key is unreadable, damaged or not this key's. A prover does without it.
+    #[error("the prepared key {origin} cannot be used: {cause}")]
+    PreparedKey {
+        /// Where the prepared key is.
+        origin: Origin,
+        /// What is wrong with it.
         cause: String,
     },
     /// Keys are never overwritten.
@@ -120,21 +129,106 @@ pub enum Error {
         /// What there is, in bytes.
         free: u64,
     },
+    /// The host has no memory, or will pin no more, for what is named.
+    #[error("the host ran out of memory while {0}; free some, or raise the process's limit")]
+    OutOfHostMemory(String),
+    /// cuzk's own code panicked. The panic's message has gone to standard error.
+    #[error("the prover panicked, which is a bug in cuzk; its log has the place")]
+    Panic,
     /// The driver or the device reported a failure.
     #[error("the device failed: {0}")]
     Device(String),
     /// The device's context is dead, and only a new process can use the device again.
     #[error("the device was lost: {0}; start the program again")]
     DeviceLost(String),
+    /// The operating system refused something else, such as a thread.
+    #[error("{0}")]
+    Host(String),
     /// The caller gave the task up.
     #[error("the proof was cancelled")]
     Cancelled,
 }
 
+/// What has to change before an operation that failed can succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The request or the witness. Sending the same one again will not help.
+    Input,
+    /// A Filecoin sector's files.
+    Sector,
+    /// The key's files.
+    Key,
+    /// The device or its driver.
+    Device,
+    /// A card's memory, the memory budget or the queue is full, or too small.
+    Room,
+    /// The machine, its network or a limit of its operating system.
+    Host,
+    /// cuzk itself.
+    Bug,
+    /// Nothing: the work was cancelled.
+    Nobody,
+}
+
+/// Where a key is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// In this file.
+    File(PathBuf),
+    /// In memory.
+    Memory,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "{path:?}"),
+            Self::Memory => f.write_str("in memory"),
+        }
+    }
+}
+
 impl Error {
-    pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
+    /// Where the fault lies.
+    ///
+    /// One proof that does not verify is put down to the key. A scheduler, which knows whether
+    /// the key has given good proofs, may put it down to the device.
+    pub fn blame(&self) -> Blame {
+        match self {
+            Self::Input(_)
+            | Self::Synthesis(_)
+            | Self::Unsatisfied { .. }
+            | Self::UnsatisfiedAt { .. }
+            | Self::KeyExists { .. } => Blame::Input,
+            Self::Io { cause, .. } if is_exhaustion(cause) => Blame::Host,
+            Self::Io { .. }
+            | Self::MissingKey { .. }
+            | Self::DamagedKey { .. }
+            | Self::KeyFormat { .. }
+            | Self::WrongKey { .. }
+            | Self::PreparedKey { .. }
+            | Self::KeyNeverWorked
+            | Self::InvalidProof => Blame::Key,
+            Self::Unavailable { .. } | Self::Device(_) | Self::DeviceLost(_) => Blame::Device,
+            Self::OutOfDeviceMemory { .. } => Blame::Room,
+            Self::OutOfHostMemory(_) | Self::Host(_) => Blame::Host,
+            Self::Panic => Blame::Bug,
+            Self::Cancelled => Blame::Nobody,
+        }
+    }
+
+    /// An [`Error::Io`].
+    pub fn io(path: &Path, cause: io::Error) -> Self {
         Self::Io { path: path.to_owned(), cause: Arc::new(cause) }
     }
+}
+
+/// Whether the host is out of memory, disk or descriptors, which says nothing of the file.
+fn is_exhaustion(cause: &io::Error) -> bool {
+    /// `ENFILE` and `EMFILE` on every Unix. They have no `ErrorKind`.
+    const TOO_MANY_FILES: [i32; 2] = [23, 24];
+    matches!(cause.kind(), ErrorKind::OutOfMemory | ErrorKind::StorageFull)
+        || cause.raw_os_error().is_some_and(|code| TOO_MANY_FILES.contains(&code))
 }
 
 impl From<SynthesisError> for Error {

@@ -1,37 +1,67 @@
-//! What Linux says of this process's memory. `cuzk-batch` has the public types for it.
+//! What Linux says of this process's memory.
+
+mod pages;
 
 use std::fs::read_to_string;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use crate::pages::give_back;
+pub(crate) use self::pages::extend_in_parallel;
+pub use self::pages::{give_back, reserve_huge};
 
-/// The machine's bytes, and the least limit of this process's cgroups if that is lower.
-pub fn limits() -> io::Result<(u64, Option<u64>)> {
-    limits_under(Path::new("/"))
+/// The limits on this process's memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostMemory {
+    /// The machine's memory.
+    pub host: u64,
+    /// The least limit of this process's cgroup and its ancestors, if that is below `host`.
+    pub cgroup_limit: Option<u64>,
 }
 
-fn limits_under(root: &Path) -> io::Result<(u64, Option<u64>)> {
-    let host = size(&read_to_string(root.join("proc/meminfo"))?, "MemTotal:")?;
-    let groups = read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
-    let limits = groups.lines().flat_map(|line| limit_files(root, line));
-    // "max" does not parse, and version 1 writes no limit as a number near 2^63.
-    let limits = limits.filter_map(|file| read_to_string(file).ok()?.trim().parse().ok());
-    Ok((host, limits.filter(|&limit| limit < host).min()))
+impl HostMemory {
+    /// Asks Linux.
+    pub fn read() -> io::Result<Self> {
+        Self::read_under(Path::new("/"))
+    }
+
+    fn read_under(root: &Path) -> io::Result<Self> {
+        let host = size(&read_to_string(root.join("proc/meminfo"))?, "MemTotal:")?;
+        let groups = read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
+        let limits = groups.lines().flat_map(|line| limit_files(root, line));
+        // "max" does not parse, and version 1 writes no limit as a number near 2^63.
+        let limits = limits.filter_map(|file| read_to_string(file).ok()?.trim().parse().ok());
+        Ok(Self { host, cgroup_limit: limits.filter(|&limit| limit < host).min() })
+    }
+
+    /// The lesser of the two limits.
+    pub fn limit(&self) -> u64 {
+        self.cgroup_limit.unwrap_or(self.host)
+    }
 }
 
-/// This process's resident bytes, and those of them that no file backs.
-pub fn usage() -> io::Result<(u64, u64)> {
-    let status = read_to_string("/proc/self/status")?;
-    let resident = size(&status, "VmRSS:")?;
-    Ok((resident, size(&status, "RssAnon:").unwrap_or(resident)))
+/// What this process holds, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProcessMemory {
+    /// All resident pages.
+    pub resident: u64,
+    /// The resident pages that no file backs; all of them, where the kernel does not say.
+    pub anonymous: u64,
+}
+
+impl ProcessMemory {
+    /// Asks Linux.
+    pub fn read() -> io::Result<Self> {
+        let status = read_to_string("/proc/self/status")?;
+        let resident = size(&status, "VmRSS:")?;
+        Ok(Self { resident, anonymous: size(&status, "RssAnon:").unwrap_or(resident) })
+    }
 }
 
 /// The memory that the page cache can have for this process's files.
 pub(crate) fn room_for_files() -> io::Result<u64> {
     let available = size(&read_to_string("/proc/meminfo")?, "MemAvailable:")?;
-    let ((host, cgroup), (_, anonymous)) = (limits()?, usage()?);
-    Ok(available.min(cgroup.unwrap_or(host).saturating_sub(anonymous)))
+    let unused = HostMemory::read()?.limit().saturating_sub(ProcessMemory::read()?.anonymous);
+    Ok(available.min(unused))
 }
 
 /// The bytes in a line such as `MemTotal: 1024 kB`.
@@ -73,7 +103,7 @@ mod tests {
         for (path, text) in files {
             write(root.path().join("sys/fs/cgroup").join(path), text);
         }
-        limits_under(root.path()).map(|(host, cgroup)| cgroup.unwrap_or(host)).unwrap()
+        HostMemory::read_under(root.path()).unwrap().limit()
     }
 
     #[test]

@@ -6,57 +6,27 @@
 
 #![deny(unsafe_code)]
 
+mod algebra;
 pub mod backend;
-mod bitmap;
 mod circuit;
-mod curve;
-mod domain;
-mod draft;
-mod engine;
 mod error;
-mod fallback;
 mod groth16;
 #[doc(hidden)]
 pub mod host;
-mod key;
 mod keyfile;
-mod naming;
-mod pages;
-mod points;
-mod polynomials;
-mod prepared;
-mod products;
-mod prover;
-mod query;
-mod recording;
-mod repeated;
-mod selftest;
+mod runtime;
 mod setup;
-mod shape;
-mod storage;
-mod synthesis;
-mod verifier;
-mod witness;
-mod worker;
 
 pub use blstrs::Scalar;
-pub use circuit::{Gadgets, Instance, Relation, Synthesis};
-pub use engine::Groth16;
-pub use error::{Error, Result};
-pub use keyfile::{Parameters, read_verifying_key, write_verifying_key};
-#[doc(hidden)]
-pub use pages::reserve as reserve_huge;
-pub use prover::{
-    Blinding, Cancel, Device, DeviceMemory, LoadedKey, Placement, Progress, Prover, Task,
+
+pub use self::backend::{Device, DeviceMemory, Placement};
+pub use self::circuit::{
+    Blocks, Extent, Instance, Recording, Relation, Repeated, Shape, Synthesis, Witness, WitnessPart,
 };
-pub use recording::{Extent, Recording};
-pub use repeated::{Blocks, Repeated};
-pub use setup::{Destination, Trapdoor};
-pub use shape::Shape;
-pub use witness::{Witness, WitnessPart};
-
-/// A Groth16 proof. Its `write` method gives the 192 bytes that verifiers take.
-pub type Proof = bellperson::groth16::Proof<blstrs::Bls12>;
-
-/// What a verifier needs of a key.
-pub type VerifyingKey = bellperson::groth16::VerifyingKey<blstrs::Bls12>;
+pub use self::error::{Blame, Error, Origin, Result};
+pub use self::groth16::{Blinding, Cancel, Proof, SelfTest, Task};
+#[doc(hidden)]
+pub use self::host::reserve_huge;
+pub use self::keyfile::{Parameters, VerifyingKey, read_verifying_key, write_verifying_key};
+pub use self::runtime::{Groth16, LoadedKey, Prover};
+pub use self::setup::{Destination, Progress, Trapdoor};

@@ -53,8 +53,10 @@ impl Circuit<Scalar> for ManyInputs {
 fn no_table_is_built_for_each_input() {
     // bellperson's verifier has 255 points for each.
     let tables = INPUTS * 255 * 96;
-    let (prover, shape) = (Groth16::new(Cpu::default()).unwrap(), Shape::record(ManyInputs));
-    let (shape, trapdoor) = (Arc::new(shape.unwrap()), Trapdoor::from_seed(1));
+    let prover = Groth16::new(Cpu::default()).unwrap();
+    let shape = Shape::record(ManyInputs);
+    let shape = Arc::new(shape.unwrap());
+    let trapdoor = Trapdoor::from_seed(1);
     let key = prover.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
     let key = block_on(key).unwrap();
     PEAK.store(0, Ordering::Relaxed);

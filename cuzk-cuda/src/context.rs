@@ -97,9 +97,9 @@ impl Pinned {
         // SAFETY: the pointer is to a live pointer.
         if unsafe { sys::cuMemHostAlloc(&mut start, len, 0) } != sys::CUresult::CUDA_SUCCESS {
             return Err(match Code::last_failure() {
-                // It is the host that is short, or that will lock no more pages.
+                // The second means that the host will lock no more pages.
                 Code::OUT_OF_MEMORY | Code::OPERATING_SYSTEM => {
-                    Error::OutOfDeviceMemory { needed: len as u64, free: 0 }
+                    Error::OutOfHostMemory(format!("pinning {} MiB", len.div_ceil(1 << 20)))
                 }
                 _ => last_failure("pinning host memory", len as u64),
             });

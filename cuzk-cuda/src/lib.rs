@@ -58,8 +58,9 @@ fn describe(index: u32) -> cust::error::CudaResult<Device> {
     let card = CudaDevice::get_device(index)?;
     let mut device = Device::new("cuda", card.name()?, index as usize);
     let mut uuid = cust::sys::CUuuid { bytes: [0; 16] };
+    // The first version of this call gives a MIG device the UUID of its whole card.
     // SAFETY: the pointer is to a live UUID, and the handle is the driver's own.
-    let status = unsafe { cust::sys::cuDeviceGetUuid(&mut uuid, card.as_raw()) };
+    let status = unsafe { cust::sys::cuDeviceGetUuid_v2(&mut uuid, card.as_raw()) };
     device.uuid = failure::checked(status, "asking for a UUID")
         .ok()
         .map(|()| uuid.bytes.map(|byte| byte.to_ne_bytes()[0]));

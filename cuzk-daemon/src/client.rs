@@ -1,21 +1,33 @@
-//! A blocking client, for the `cuzk` command.
+//! Blocking calls to a daemon.
+
+mod launcher;
+mod service;
+mod watch;
 
 use std::fmt::Write;
+use std::io;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use cuzk::filecoin::{CircuitId, Provenance, Submission};
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
 use tokio::runtime::Runtime;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
+pub use self::launcher::Launcher;
+pub use self::service::{SEALING_PATIENCE, Service};
+use crate::net::listen::{abstract_path, is_trusted};
+use crate::observe::metrics;
 use crate::wire::await_proof_response::Status as Verdict;
 use crate::wire::proving_engine_client::ProvingEngineClient;
 use crate::wire::srs_status::Tier;
 use crate::wire::{
-    GetMetricsRequest, GetStatusRequest, GetStatusResponse, PreloadSrsRequest, ProveRequest,
+    GetMetricsRequest, GetStatusRequest, GetStatusResponse, HeartbeatRequest, HeartbeatResponse,
+    PreloadSrsRequest, ProveRequest, is_for_now,
 };
-use crate::{Error, Result, metrics};
+use crate::{Address, Error, Result};
 
 /// For connecting, and for calls that do no proving.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -38,7 +50,7 @@ pub struct Answer {
 pub struct Client {
     stub: ProvingEngineClient<Channel>,
     runtime: Runtime,
-    address: String,
+    pub(crate) address: String,
 }
 
 /// The memory of a daemon's process, in bytes.
@@ -74,9 +86,13 @@ fn uri_of(address: &str) -> Result<String> {
     host.map(|host| format!("http://{host}")).ok_or_else(wrong)
 }
 
-/// A message that is too large is refused with the same code as a full queue, but not these words.
-fn is_passing(status: &Status) -> bool {
-    status.code() == Code::Unavailable || status.message().contains("try again later")
+/// Any user can take a socket's name, so its holder is checked.
+async fn connect_shared(name: String) -> io::Result<TokioIo<UnixStream>> {
+    let stream = UnixStream::connect(abstract_path(&name)).await?;
+    match is_trusted(&stream)? {
+        true => Ok(TokioIo::new(stream)),
+        false => Err(io::Error::other("another user holds that socket")),
+    }
 }
 
 impl Client {
@@ -84,10 +100,18 @@ impl Client {
     pub fn connect(address: &str) -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        let uri = uri_of(address)?;
+        let shared = address.strip_prefix(Address::SHARED).map(str::to_owned);
+        let uri = uri_of(if shared.is_some() { "localhost" } else { address })?;
         let connect = async {
             let endpoint = Endpoint::from_shared(uri)?.connect_timeout(PATIENCE);
-            endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(2 * PING).connect().await
+            let endpoint = endpoint.http2_keep_alive_interval(PING).keep_alive_timeout(2 * PING);
+            match shared {
+                Some(name) => {
+                    let connector = tower::service_fn(move |_| connect_shared(name.clone()));
+                    endpoint.connect_with_connector(connector).await
+                }
+                None => endpoint.connect().await,
+            }
         };
         let channel = runtime.block_on(connect).map_err(|error| unreachable(address, &error))?;
         Ok(Self { stub: ProvingEngineClient::new(channel), runtime, address: address.to_owned() })
@@ -104,9 +128,10 @@ impl Client {
         let reply = reply.map_err(|silence| unreachable(&self.address, &silence))?;
         reply.map(Response::into_inner).map_err(|status| match std::error::Error::source(&status) {
             Some(broken) => unreachable(&self.address, broken),
-            None if is_passing(&status) => Error::Later(status.message().to_owned()),
+            None if is_for_now(&status) => Error::Later(status.message().to_owned()),
             None if status.code() == Code::Unimplemented => Error::Setting(format!(
-                "{} answers, but not as a proving daemon; use the address in its daemon.listen",
+                "{} answers, but not as a proving daemon of this version; use the address in its \
+                 daemon.listen, and upgrade it first",
                 self.address
             )),
             None => Error::Call(status.message().to_owned()),
@@ -121,7 +146,7 @@ impl Client {
         match result.status() {
             Verdict::Completed => {}
             Verdict::Cancelled => return Err(Error::Later(result.error_message)),
-            _ => return Err(Error::Call(result.error_message)),
+            _ => return Err(Error::Job { cause: result.cause, reason: result.error_message }),
         }
         let times = [
             ("queue", result.queue_wait_ms),
@@ -139,6 +164,12 @@ impl Client {
     pub fn preload(&self, id: CircuitId) -> Result<()> {
         let request = PreloadSrsRequest { circuit_id: id.to_string() };
         self.call(Duration::MAX, async |mut stub| stub.preload_srs(request).await).map(drop)
+    }
+
+    fn heartbeat(&self, ids: &[CircuitId], trouble: String) -> Result<HeartbeatResponse> {
+        let circuit_ids = ids.iter().map(CircuitId::to_string).collect();
+        let request = HeartbeatRequest { circuit_ids, trouble };
+        self.call(PATIENCE, async |mut stub| stub.heartbeat(request).await)
     }
 
     /// The daemon's memory now, if its metrics tell it.
@@ -164,14 +195,9 @@ impl Client {
         self.call(PATIENCE, async |mut stub| stub.get_status(GetStatusRequest {}).await)
     }
 
-    /// Fails if the daemon can take no jobs now.
-    pub fn check_serving(&self) -> Result<()> {
-        let status = self.status()?;
-        if status.health == "down" {
-            Err(Error::Later(status.health_reasons.join(". ")))
-        } else {
-            Ok(())
-        }
+    /// The daemon's state, which is `ok`, `degraded` or `down`, and the reasons for it.
+    pub fn health(&self) -> Result<(String, Vec<String>)> {
+        self.status().map(|status| (status.health, status.health_reasons))
     }
 
     /// The names of the daemon's devices.
@@ -194,6 +220,9 @@ impl Client {
             row("health".to_owned(), status.health);
         }
         status.health_reasons.into_iter().for_each(|reason| row(String::new(), reason));
+        if !status.version.is_empty() {
+            row("version".to_owned(), status.version);
+        }
         for gpu in status.gpus {
             let memory = match (ByteSize(gpu.vram_free_bytes), gpu.vram_total_bytes) {
                 (_, 0) => String::new(),

@@ -1,28 +1,37 @@
 //! The configuration file, which takes every key that Curio's own daemon does.
 //! `cuzk.example.toml` explains each.
 
+mod checks;
 #[cfg(test)]
 mod tests;
 mod values;
 
 use std::env;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use cuzk::BackendChoice;
-use cuzk::batch::HostMemory;
-use cuzk::filecoin::{CircuitId, KeyFolder};
+use cuzk::filecoin::{CircuitId, KeyFolder, MAX_REQUEST_BYTES};
+use cuzk::host::HostMemory;
 use serde::Deserialize;
 
+pub use self::checks::ignored_variables;
 pub use self::values::Address;
 pub(crate) use self::values::{Budget, DeviceName, Network, Size, StatusAddress, Text, Time};
 use crate::{Error, Result};
 
-/// The configuration that is read when none is named, if it exists.
-pub const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
-const DEFAULT_KEY_FOLDER: &str = "/data/zk/params";
+/// Where Curio's own daemon keeps its settings and keys. They come first if they exist.
+const CURIO_FILE: &str = "/data/zk/cuzk.toml";
+const CURIO_KEY_FOLDER: &str = "/data/zk/params";
+const SYSTEM_FILE: &str = "/etc/cuzk/cuzk.toml";
+
+/// The configuration that every command reads when none is named.
+pub fn default_file() -> Option<PathBuf> {
+    [CURIO_FILE, SYSTEM_FILE].into_iter().map(PathBuf::from).find(|path| path.exists())
+}
 
 /// What the command line says, which comes before the file.
 #[derive(Clone, Debug, Default)]
@@ -32,18 +41,30 @@ pub struct Overrides {
     pub file: Option<PathBuf>,
     /// The gRPC address.
     pub listen: Option<Address>,
+    /// The address of the page, health and metrics.
+    pub status_listen: Option<SocketAddr>,
     /// The key folder.
     pub params: Option<PathBuf>,
     /// The folder of prepared keys.
     pub prepared_dir: Option<PathBuf>,
     /// The backend.
     pub backend: Option<BackendChoice>,
+    /// The one device to use.
+    pub device: Option<usize>,
+    /// The most memory to use on each card.
+    pub vram_limit: Option<u64>,
+    /// Whether OpenCL uses its portable arithmetic on NVIDIA cards too.
+    pub portable_arithmetic: bool,
+    /// Whether sums do without affine pairs.
+    pub no_affine_pairs: bool,
     /// The log filter.
     pub log_level: Option<String>,
     /// Whether keys that are not Filecoin's may be used.
     pub allow_dev_params: bool,
     /// A folder for compiled OpenCL kernels.
     pub kernel_cache: Option<PathBuf>,
+    /// The program's version and commit.
+    pub version: String,
 }
 
 /// The daemon's settings.
@@ -60,9 +81,11 @@ pub struct Config {
     logging: Logging,
     #[serde(skip)]
     pub(crate) allow_dev_params: bool,
+    #[serde(skip)]
+    pub(crate) version: String,
     /// Logged at start, since the log's own settings are in the file.
     #[serde(skip)]
-    pub(crate) warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Deserialize, PartialEq)]
@@ -98,7 +121,8 @@ impl Default for Daemon {
 pub(crate) struct Memory {
     pub total_budget: Text<Budget>,
     pub safety_margin: Text<Size>,
-    pub eviction_min_idle: Text<Time>,
+    /// It has no effect. A released example file sets it, so it earns no warning.
+    eviction_min_idle: Option<Text<Time>>,
     pinned_budget: Option<Text<Size>>,
     working_memory_budget: Option<Text<Size>>,
 }
@@ -108,7 +132,7 @@ impl Default for Memory {
         Self {
             total_budget: Text(Budget::Auto),
             safety_margin: Text(Size(5 << 30)),
-            eviction_min_idle: Text(Time(cuzk::batch::Config::default().eviction_min_idle)),
+            eviction_min_idle: None,
             pinned_budget: None,
             working_memory_budget: None,
         }
@@ -127,6 +151,8 @@ pub(crate) struct Gpus {
     hang_timeout: Option<Text<Time>>,
     pub cpu_fallback: bool,
     pub portable_arithmetic: bool,
+    #[serde(skip)]
+    pub no_affine_pairs: bool,
     #[serde(skip)]
     pub kernel_cache: Option<PathBuf>,
     gpu_workers_per_device: Option<u32>,
@@ -229,8 +255,8 @@ pub enum LogFormat {
 impl Config {
     /// Reads the named file, or the default one if that exists, and then the environment.
     pub fn load(overrides: Overrides) -> Result<Self> {
-        let default = || Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into());
-        let mut config = match overrides.file.or_else(default) {
+        let is_named = overrides.file.is_some();
+        let mut config = match overrides.file.or_else(default_file) {
             Some(path) => std::fs::read_to_string(&path)
                 .map_err(|cause| cause.to_string())
                 .and_then(|text| Self::parse(&text))
@@ -247,73 +273,59 @@ impl Config {
         config.srs.param_cache = overrides.params.or(config.srs.param_cache).or_else(from_env);
         config.srs.prepared_dir = overrides.prepared_dir.or(config.srs.prepared_dir);
         config.daemon.listen = overrides.listen.map_or(config.daemon.listen, Text);
+        if config.is_shared() {
+            config.suit_sharing(is_named);
+        }
+        if let Some(address) = overrides.status_listen {
+            config.daemon.status_listen = Text(StatusAddress(Some(address)));
+        }
+        if let Some(index) = overrides.device {
+            config.gpus.devices = vec![Text(DeviceName::Index(index))];
+        }
+        if let Some(bytes) = overrides.vram_limit {
+            config.gpus.vram_limit = Some(Text(Size(bytes)));
+        }
+        config.gpus.portable_arithmetic |= overrides.portable_arithmetic;
+        config.gpus.no_affine_pairs = overrides.no_affine_pairs;
         config.gpus.backend = overrides.backend.map_or(config.gpus.backend, Text);
         config.logging.level = overrides.log_level.unwrap_or(config.logging.level);
         config.allow_dev_params = overrides.allow_dev_params;
         config.gpus.kernel_cache = overrides.kernel_cache;
+        config.version = overrides.version;
         config.warn_of_misfits();
         Ok(config)
     }
 
-    /// Settings that are well formed, but can hardly be meant for this host.
-    fn warn_of_misfits(&mut self) {
-        if let (Budget::Bytes(budget), Ok(host)) = (self.memory.total_budget.0, HostMemory::read())
-            && budget > host.limit()
-        {
-            self.warnings.push(format!(
-                "memory.total_budget is {}, but this process may use only {}; lower it, or set it \
-                 to \"auto\"",
-                ByteSize(budget),
-                ByteSize(host.limit())
-            ));
+    /// Whether this daemon is one that its callers start.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.daemon.listen.0, Address::Shared(_))
+    }
+
+    fn suit_sharing(&mut self, file_is_named: bool) {
+        // Only its own user can call it, and a miner may send non-interactive PoRep.
+        if self.daemon.max_message_size == Daemon::default().max_message_size {
+            self.daemon.max_message_size = Text(Size(MAX_REQUEST_BYTES as u64));
         }
-        if let Some(Text(Size(bytes @ ..0x10_0000))) = self.gpus.vram_limit {
-            let warning = format!("gpus.vram_limit is {bytes} bytes; give a unit, as in \"12GiB\"");
-            self.warnings.push(warning);
+        // The host's default file gives the port of `cuzk serve`, which may be running too.
+        if !file_is_named {
+            self.daemon.status_listen = Text(StatusAddress(None));
         }
-        let folders = [
-            ("key folder", "srs.param_cache or --params", &self.srs.param_cache),
-            (
-                "folder of prepared keys",
-                "srs.prepared_dir or --prepared-dir",
-                &self.srs.prepared_dir,
-            ),
-        ];
-        for (what, setting, path) in folders {
-            if let Some(path) = path.as_ref().filter(|path| !path.is_dir()) {
-                self.warnings.push(format!("there is no {what} {path:?}; check {setting}"));
-            }
-        }
+    }
+
+    /// Where the daemon takes calls.
+    pub fn address(&self) -> &Address {
+        &self.daemon.listen.0
     }
 
     fn parse(text: &str) -> Result<Self, String> {
         let mut warnings = Vec::new();
-        let unknown = |key: serde_ignored::Path| {
-            warnings.push(format!("the setting {:?} is unknown, and is ignored", key.to_string()));
-        };
+        let unknown = |key: serde_ignored::Path| warnings.push(checks::unknown(&key.to_string()));
         let mut config: Self = serde_ignored::deserialize(toml::Deserializer::new(text), unknown)
             .map_err(|cause| cause.to_string().trim_end().to_owned())?;
         let needless = |key| format!("the setting {key:?} means nothing here, and is ignored");
         warnings.extend(config.needless_keys().map(needless));
         config.warnings = warnings;
         Ok(config)
-    }
-
-    fn needless_keys(&self) -> impl Iterator<Item = &'static str> {
-        let Self { memory, gpus, scheduler, synthesis, pipeline, .. } = self;
-        let keys = [
-            ("memory.pinned_budget", memory.pinned_budget.is_some()),
-            ("memory.working_memory_budget", memory.working_memory_budget.is_some()),
-            ("gpus.gpu_workers_per_device", gpus.gpu_workers_per_device.is_some()),
-            ("scheduler.sort_by_type", scheduler.sort_by_type.is_some()),
-            ("synthesis.partition_workers", synthesis.partition_workers.is_some()),
-            ("pipeline.enabled", pipeline.enabled.is_some()),
-            ("pipeline.synthesis_concurrency", pipeline.synthesis_concurrency.is_some()),
-            ("pipeline.max_parallel_synthesis", pipeline.max_parallel_synthesis.is_some()),
-            ("pipeline.slot_size", pipeline.slot_size.is_some()),
-            ("pipeline.max_gpu_queue_depth", pipeline.max_gpu_queue_depth.is_some()),
-        ];
-        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
     }
 
     /// The bytes of host memory that the daemon keeps within.
@@ -347,9 +359,14 @@ impl Config {
         self.logging.format
     }
 
-    /// Where the daemon looks for keys.
+    /// Where every command looks for keys.
     pub fn key_folder(&self) -> KeyFolder {
-        let keys = self.srs.param_cache.as_deref().unwrap_or(Path::new(DEFAULT_KEY_FOLDER));
-        KeyFolder::new(keys).with_prepared_folder(self.srs.prepared_dir.as_deref().unwrap_or(keys))
+        let curios = || Path::new(CURIO_KEY_FOLDER).is_dir().then(|| CURIO_KEY_FOLDER.into());
+        let keys = self.srs.param_cache.clone().or_else(curios);
+        let keys = keys.map_or_else(KeyFolder::from_env, KeyFolder::new);
+        match &self.srs.prepared_dir {
+            Some(path) => keys.with_prepared_folder(path),
+            None => keys,
+        }
     }
 }

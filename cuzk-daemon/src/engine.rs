@@ -1,24 +1,30 @@
 //! Devices and keys behind a scheduler: from a submission to the bytes that the chain takes.
 
+pub mod devices;
+pub mod failure;
+pub mod keys;
+pub mod shares;
+
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use cuzk::Placement;
+use cuzk::batch::status::Status;
 use cuzk::batch::{self, Loaded, Priority, Proved, Scheduler, Ticket};
-use cuzk::filecoin::parts::{Edition, Order};
+use cuzk::filecoin::parts::Order;
 use cuzk::filecoin::{CircuitId, FilecoinProver, Kind, Request, Submission, fixture};
 use futures::channel::oneshot;
 use futures::executor::block_on;
 use rayon::ThreadPool;
 use tracing::{error, info};
 
+use self::failure::Failure;
+use self::keys::{Keys, Verdict};
+use self::shares::Shares;
+use crate::Result;
 use crate::config::Config;
-use crate::failure::Failure;
-use crate::keys::Keys;
-use crate::shares::Shares;
-use crate::{Result, devices};
 
 /// The time between two looks at the key folder.
 const LOOK: Duration = Duration::from_secs(1);
@@ -31,6 +37,8 @@ pub struct Engine {
     pub budget: u64,
     pub shares: Shares,
     pub pool: Arc<ThreadPool>,
+    /// Whether PoSt keys are loaded before any caller asks for them.
+    preloads_post: bool,
     high_pool: Arc<ThreadPool>,
     urgent_pool: Arc<ThreadPool>,
 }
@@ -43,13 +51,10 @@ impl Engine {
         let keys = Keys::survey(config);
         keys.log();
         let pool = |name| devices::pool(name, config.synthesis.threads, &config.synthesis.cores);
-        let (pool, high_pool, urgent_pool, urgent_host) = (
-            pool("cuzk-synth")?,
-            pool("cuzk-high")?,
-            pool("cuzk-urgent")?,
-            pool("cuzk-urgent-host")?,
-        );
-        let devices = devices::open(&config.gpus, &urgent_host)?;
+        let high_pool = pool("cuzk-high")?;
+        let urgent_pool = pool("cuzk-urgent")?;
+        let devices = devices::open(&config.gpus, &pool("cuzk-urgent-host")?)?;
+        let pool = pool("cuzk-synth")?;
 
         let shares = Shares::of(budget, config.daemon.max_message_size.0.0);
         let mut limits = batch::Config::default();
@@ -62,18 +67,18 @@ impl Engine {
         limits.release_after = config.gpus.release_after.map(|time| time.0.0);
         limits.hang_timeout = config.gpus.hang_timeout();
         limits.lookahead = config.pipeline.synthesis_lookahead.into();
-        limits.eviction_min_idle = config.memory.eviction_min_idle.0.0;
         limits.synthesis_pool = Some(pool.clone());
         limits.high_pool = Some(high_pool.clone());
         limits.critical_pool = Some(urgent_pool.clone());
-        let (scheduler, rejected) = (Scheduler::new(limits, devices.workers)?, devices.rejected);
+        let scheduler = Scheduler::new(limits, devices.workers)?;
         let engine = Arc::new(Self {
             prover: FilecoinProver::with_store(scheduler, keys.store.clone()),
             keys,
-            rejected,
+            rejected: devices.rejected,
             budget,
             shares,
             pool,
+            preloads_post: !config.is_shared(),
             high_pool,
             urgent_pool,
         });
@@ -83,7 +88,9 @@ impl Engine {
             while let Some(engine) = watched.upgrade() {
                 for id in engine.keys.look() {
                     info!("found a new {id} key");
-                    engine.ready_soon(id);
+                    if engine.is_preloaded(id) {
+                        engine.ready_in_turn(vec![id]);
+                    }
                 }
                 drop(engine);
                 thread::sleep(LOOK);
@@ -93,49 +100,70 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Returns once the WinningPoSt keys and those in `srs.preload` are loaded, or found bad.
-    pub fn ready_keys(self: &Arc<Self>) {
-        let (winning, others): (Vec<_>, Vec<_>) =
-            self.keys.usable().into_iter().partition(|id| id.kind() == Kind::WinningPost);
-        let (named, others): (Vec<_>, Vec<_>) =
-            others.into_iter().partition(|id| self.keys.named.contains(id));
-        // In this order, so that no other key takes WinningPoSt's room.
-        winning.into_iter().chain(named).for_each(|id| self.ready(id));
-        others.into_iter().for_each(|id| self.ready_soon(id));
+    /// Whether no job should have to wait for this key.
+    fn is_preloaded(&self, id: CircuitId) -> bool {
+        let is_post = matches!(id.kind(), Kind::WinningPost | Kind::WindowPost);
+        is_post && self.preloads_post || self.keys.is_wanted(id)
     }
 
-    /// Starts to load a key that no job should have to wait for.
-    fn ready_soon(self: &Arc<Self>, id: CircuitId) {
-        if matches!(id.kind(), Kind::WinningPost | Kind::WindowPost)
-            || self.keys.named.contains(&id)
-        {
-            let engine = self.clone();
-            let started = thread::Builder::new()
-                .name("cuzk-preload".to_owned())
-                .spawn(move || engine.ready(id));
-            let _ = started.inspect_err(|cause| error!("cannot load {id}: {cause}"));
+    /// Returns once the WinningPoSt keys and those in `srs.preload` are loaded, or found bad.
+    pub fn ready_keys(self: &Arc<Self>) {
+        let mut ids = self.keys.usable();
+        ids.retain(|&id| self.is_preloaded(id));
+        // In this order, so that no other key takes WinningPoSt's room.
+        ids.sort_by_key(|&id| (id.kind() != Kind::WinningPost, !self.keys.is_wanted(id)));
+        for id in ids {
+            match id.kind() == Kind::WinningPost || self.keys.is_wanted(id) {
+                true => self.ready(id),
+                false => self.ready_in_turn(vec![id]),
+            }
+        }
+    }
+
+    /// Has these keys loaded, the most urgent first, and keeps trying those that fail.
+    pub fn want(self: &Arc<Self>, ids: &[CircuitId]) {
+        let mut due: Vec<_> = ids.iter().copied().filter(|&id| self.keys.want(id)).collect();
+        due.sort_by_key(|id| std::cmp::Reverse(id.kind().priority()));
+        if !due.is_empty() {
+            self.ready_in_turn(due);
+        }
+    }
+
+    fn ready_in_turn(self: &Arc<Self>, ids: Vec<CircuitId>) {
+        let engine = self.clone();
+        let same_ids = ids.clone();
+        let load = move || same_ids.into_iter().for_each(|id| engine.ready(id));
+        if let Err(cause) = thread::Builder::new().name("cuzk-preload".to_owned()).spawn(load) {
+            ids.into_iter().for_each(|id| self.keys.note_load(id, Err(cause.to_string())));
         }
     }
 
     /// A key that cannot be loaded costs only its own jobs.
     fn ready(&self, id: CircuitId) {
-        match block_on(self.preload(id)).and_then(|loaded| self.rehearse(id).map(|()| loaded)) {
+        let outcome = block_on(self.preload(id)).and_then(|key| self.rehearse(id).map(|()| key));
+        match &outcome {
             Ok(Loaded { placement: Placement { resident_bytes, streamed_bytes }, .. }) => {
                 info!(
                     "{id}: {} resident, {} streamed",
-                    ByteSize(resident_bytes),
-                    ByteSize(streamed_bytes)
+                    ByteSize(*resident_bytes),
+                    ByteSize(*streamed_bytes)
                 );
             }
             Err(Failure::Cancelled(_)) => {}
             Err(failure) => error!("cannot prove {id}: {failure}"),
         }
+        self.keys.note_load(id, outcome.map(drop).map_err(|failure| failure.to_string()));
     }
 
     pub async fn preload(&self, id: CircuitId) -> Result<Loaded, Failure> {
-        let edition = self.keys.store.get(id);
-        let loaded = async { Ok(self.prover.scheduler().preload(&edition.key)?.await?) }.await;
-        loaded.inspect_err(|failure| self.note_failure(id, &edition, failure))
+        Ok(self.prover.scheduler().preload(&self.keys.store.get(id).key)?.await?)
+    }
+
+    /// What a job would get from each key, given the scheduler's `status`.
+    pub fn verdicts(&self, status: &Status) -> Vec<Verdict> {
+        let loaded = status.keys.iter().filter(|key| key.placement.is_some());
+        let loaded: Vec<CircuitId> = loaded.filter_map(|key| key.name.parse().ok()).collect();
+        self.keys.verdicts(|id| loaded.contains(&id))
     }
 
     /// Proves a made-up WinningPoSt, so that the first real one finds nothing left to load or compile.
@@ -146,14 +174,11 @@ impl Engine {
         let made_up = || Request::from_file(&fixture(id, 1000, 1)?, None, None);
         let request = Arc::new(self.urgent_pool.install(made_up).map_err(Failure::Input)?);
         let order = self.prover.order(request).map_err(Failure::of_key)?;
-        block_on(self.finish(&order, self.submit(&order, "rehearsal", Priority::Critical, 0)?))
-            .map(drop)
-    }
-
-    fn note_failure(&self, id: CircuitId, edition: &Edition, failure: &Failure) {
-        if let Failure::Key(fault) = failure {
-            self.keys.set_fault(id, edition, Some(fault.to_string()));
-        }
+        let ticket = self.prover.queue(&order, |job| {
+            job.label = "rehearsal".to_owned();
+            job.is_rehearsal = true;
+        });
+        block_on(self.finish(&order, ticket?)).map(drop)
     }
 
     /// Runs `work` in the pool for jobs of this priority.
@@ -190,7 +215,8 @@ impl Engine {
         request_bytes: u64,
     ) -> Result<Ticket<Proved>, Failure> {
         let ticket = self.prover.queue(order, |job| {
-            (job.label, job.priority) = (label.to_owned(), priority);
+            job.label = label.to_owned();
+            job.priority = priority;
             job.request_bytes = request_bytes;
         });
         ticket.map_err(|error| self.explain(error))
@@ -198,11 +224,18 @@ impl Engine {
 
     /// Waits for a job, and takes note of what it shows of its key.
     pub async fn finish(&self, order: &Order, ticket: Ticket<Proved>) -> Result<Proved, Failure> {
-        let (id, edition) = (order.request.circuit(), &order.edition);
+        let id = order.request.circuit();
         let outcome = ticket.await.map_err(|error| self.explain(error));
         match &outcome {
-            Ok(_) => self.keys.set_fault(id, edition, None),
-            Err(failure) => self.note_failure(id, edition, failure),
+            Ok(_) => self.keys.set_fault(id, &order.edition, None),
+            // The system's own errors pass with no change to the file, so it is loaded again.
+            Err(Failure::Key(fault @ cuzk::Error::Io { .. })) => {
+                self.keys.note_load(id, Err(fault.to_string()));
+            }
+            Err(Failure::Key(fault)) => {
+                self.keys.set_fault(id, &order.edition, Some(fault.to_string()));
+            }
+            Err(_) => {}
         }
         outcome
     }

@@ -3,8 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::Address;
-
 /// A result whose error is the daemon's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,7 +25,7 @@ pub enum Error {
     #[error("cannot listen on {address}: {cause}")]
     Listen {
         /// The address.
-        address: Address,
+        address: String,
         /// Why not.
         cause: io::Error,
     },
@@ -53,7 +51,15 @@ pub enum Error {
     /// The daemon is stopping or full, so the same call may succeed later.
     #[error("the daemon says: {0}")]
     Later(String),
-    /// The daemon refused a call, or its job failed.
+    /// The daemon refused a call.
     #[error("the daemon says: {0}")]
     Call(String),
+    /// A job failed.
+    #[error("the daemon says: {reason}")]
+    Job {
+        /// One of the words in the metrics, such as `bad_key`.
+        cause: String,
+        /// The whole message.
+        reason: String,
+    },
 }

@@ -2,6 +2,10 @@
 //!
 //! Curio sends different work under one request id, so an id alone never joins two calls.
 
+pub mod counters;
+pub mod history;
+pub mod report;
+
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -15,16 +19,24 @@ use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
 
+use self::counters::Counters;
+use self::report::{Identity, Outcome, Report, Times, milliseconds};
 use crate::Config;
 use crate::engine::Engine;
-use crate::failure::{Failure, shorten};
-use crate::intake::Arrival;
-use crate::metrics::Counters;
-use crate::report::{Identity, Outcome, Report, Times, milliseconds};
+use crate::engine::failure::{Failure, shorten};
 use crate::wire::await_proof_response::Status as Verdict;
-use crate::wire::{AwaitProofResponse, SubmitProofRequest};
+use crate::wire::{AwaitProofResponse, SubmitProofRequest, for_now};
 
 const MAX_ID_BYTES: usize = 256;
+
+/// How a job's message came.
+#[derive(Clone, Default)]
+pub struct Arrival {
+    pub caller: Arc<str>,
+    pub upload: Duration,
+    /// The message's share of the budget, held until the last clone is dropped.
+    pub allowance: Option<Arc<dyn Send + Sync>>,
+}
 
 pub struct Jobs {
     pub engine: Arc<Engine>,
@@ -100,10 +112,14 @@ impl Record {
 
 impl Jobs {
     pub fn new(engine: Arc<Engine>, counters: Arc<Counters>, config: &Config) -> Self {
-        let (retention, max_results) =
-            (config.daemon.result_retention.0.0, config.daemon.max_results);
-        let timeout = config.scheduler.job_timeout.0.0;
-        Self { engine, counters, timeout, retention, max_results, table: Mutex::default() }
+        Self {
+            engine,
+            counters,
+            timeout: config.scheduler.job_timeout.0.0,
+            retention: config.daemon.result_retention.0.0,
+            max_results: config.daemon.max_results,
+            table: Mutex::default(),
+        }
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -137,7 +153,8 @@ impl Jobs {
         let Arrival { caller, upload, allowance } = arrival;
         let mut identity = Identity::new(&message, kind, caller);
         let priority = identity.priority;
-        let (jobs, bytes) = (self.clone(), message.encoded_len() as u64);
+        let jobs = self.clone();
+        let bytes = message.encoded_len() as u64;
         let parse = move || {
             let digest = blake2b_simd::blake2bp::blake2bp(&message.encode_to_vec());
             (digest, jobs.engine.parse(&message.into_submission(kind)), allowance)
@@ -157,9 +174,9 @@ impl Jobs {
         }
         let id = table.free_id(&identity.id);
         identity.id = id.clone();
-        let (result, task) = (watch::Sender::new(None), None);
+        let result = watch::Sender::new(None);
         let mut record =
-            Record { digest, identity, partitions: 0, began, times, result, task, owners: 0 };
+            Record { digest, identity, partitions: 0, began, times, result, task: None, owners: 0 };
         if let Ok(parsed) = &parsed {
             record.identity.circuit = Some(parsed.request.circuit());
             record.partitions = parsed.request.partitions();
@@ -181,6 +198,7 @@ impl Jobs {
         self.counters.record(&record.report(Outcome::Refused, Some(&failure)));
         match failure {
             Failure::Room(why) => Status::resource_exhausted(why),
+            Failure::Full(why) => for_now(Status::resource_exhausted(why)),
             other => Status::unavailable(other.to_string()),
         }
     }
@@ -237,6 +255,7 @@ impl Jobs {
             job_id: id.to_owned(),
             status: verdict.into(),
             error_message: report.reason.clone(),
+            cause: report.cause.to_owned(),
             total_ms: milliseconds(report.times.total),
             ..Default::default()
         };
@@ -244,7 +263,8 @@ impl Jobs {
         {
             report.devices = devices.iter().map(Device::to_string).collect();
             report.times.stages = Some(timings);
-            (reply.proof, reply.development_key) = (proof, !is_official);
+            reply.proof = proof;
+            reply.development_key = !is_official;
             reply.queue_wait_ms = milliseconds(timings.queued);
             reply.srs_load_ms = milliseconds(timings.key_load);
             reply.synthesis_ms = milliseconds(timings.synthesis);

@@ -1,42 +1,41 @@
-//! A proving daemon that speaks Curio's protocol, and a client for it.
+//! The one proving service. Curio calls it over gRPC, and so do the Lotus worker and the Damocles
+//! processor, through a [`Service`].
 //!
-//! A call passes through `listen` (who may connect), `connections` (how many), `intake` (memory
-//! for its bytes), `service` (gRPC) and `jobs` (ids, sharing and results) to `engine`, which holds
-//! the devices and keys behind a scheduler. `monitor` tells how all that is going. Only this crate knows protobuf.
+//! | Module | Its job |
+//! |---|---|
+//! | `config` | The configuration file |
+//! | `engine` | Devices and keys behind a scheduler |
+//! | `jobs` | Jobs' ids, results and records |
+//! | `net` | Who may connect, and memory for their messages |
+//! | `observe` | Health, status, metrics and the page |
+//! | `grpc`, `serve` | The methods, and the daemon's life |
+//! | `client` | Calling a daemon, and starting one where there is none |
 //!
-//! This crate is a part of the `cuzk` command, and offers no Rust API of its own.
+//! Each imports only those above it. Only this crate knows protobuf. It is a part of the `cuzk`
+//! command, and offers no Rust API of its own.
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
 mod client;
 mod config;
-mod connections;
-mod devices;
 mod doctor;
 mod engine;
 mod error;
-mod failure;
-mod health;
-mod history;
-mod intake;
+mod grpc;
 mod jobs;
-mod keys;
-mod listen;
-mod metrics;
-mod monitor;
-mod page;
-mod report;
+mod net;
+mod observe;
 mod serve;
-mod service;
-mod shares;
-mod status;
+mod signals;
 mod wire;
 
-pub use client::{Answer, Client, DaemonMemory};
-pub use config::{Address, Config, DEFAULT_FILE, LogFormat, Overrides};
-pub use devices::{taken_by_others, uuid};
+pub use client::{Answer, Client, DaemonMemory, Launcher, SEALING_PATIENCE, Service};
+pub use config::{Address, Config, LogFormat, Overrides, default_file, ignored_variables};
 pub use doctor::{Finding, examine};
+pub use engine::devices::{taken_by_others, uuid};
+pub use engine::failure::shorten;
 pub use error::{Error, Result};
-pub use failure::shorten;
+pub use net::connections::{Limited, Peer};
 pub use serve::serve;
+pub use signals::StopSignals;

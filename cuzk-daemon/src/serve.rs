@@ -11,7 +11,6 @@ use axum::serve::Listener;
 use cuzk::batch::Scheduler;
 use futures::stream;
 use sd_notify::NotifyState;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
@@ -20,17 +19,18 @@ use tonic::transport::Server;
 use tonic_health::server::HealthReporter;
 use tracing::{info, warn};
 
-use crate::connections::{Limited, Named};
 use crate::engine::Engine;
-use crate::intake::{self, Intake};
+use crate::engine::shares::Shares;
 use crate::jobs::Jobs;
-use crate::listen::{Port, bind_unix};
-use crate::metrics::Counters;
-use crate::monitor::{self, GrpcHealth, tell_systemd};
-use crate::service::Daemon;
+use crate::jobs::counters::Counters;
+use crate::net::connections::{Limited, Named};
+use crate::net::intake::{self, Intake};
+use crate::net::listen::{Port, Private, bind_unix};
+use crate::observe::monitor::{self, GrpcHealth, tell_systemd};
+use crate::observe::{Daemon, Troubles};
 use crate::wire::DESCRIPTORS;
 use crate::wire::proving_engine_server::ProvingEngineServer;
-use crate::{Address, Config, Error, Result};
+use crate::{Address, Config, Error, Result, StopSignals};
 
 const TICK: Duration = Duration::from_millis(100);
 /// For the last replies to leave, and again for the devices to stop.
@@ -43,6 +43,8 @@ const STATUS_CONNECTIONS: usize = 32;
 const STATUS_LIFETIME: Duration = Duration::from_secs(30);
 /// The descriptors that connections leave for keys, drivers and the status port.
 const OWN_DESCRIPTORS: u64 = 256;
+/// A shared daemon ends once it has had no caller for so long.
+const LINGER: Duration = Duration::from_millis(500);
 const REFLECTION_BYTES: usize = 4 << 10;
 
 /// Serves until SIGTERM or SIGINT, or until only a new process can go on, which is an error.
@@ -51,7 +53,9 @@ pub fn serve(
     config: Config,
     dropped_log_lines: impl Fn() -> u64 + Send + Sync + 'static,
 ) -> Result<()> {
+    config.check()?;
     let config = &Arc::new(config);
+    info!("cuzk {}", config.version);
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
     let counters = Arc::new(Counters::new(dropped_log_lines));
     let mut builder = tokio::runtime::Builder::new_multi_thread();
@@ -64,6 +68,11 @@ pub fn serve(
                 let (listener, _file) = bind_unix(path).await?;
                 run(config, counters, listener, Address::Unix(path.clone()), &mut engine).await
             }
+            address @ Address::Shared(name) => match Private::bind(name)? {
+                Some(socket) => run(config, counters, socket, address.clone(), &mut engine).await,
+                // Two callers started one at the same moment, and the other daemon serves both.
+                None => Ok(()),
+            },
             Address::Tcp(address) => {
                 let port = Port::bind(*address, &config.daemon.allow_from).await?;
                 let address = Address::Tcp(port.local_addr()?);
@@ -92,28 +101,29 @@ async fn run(
     };
     // Before any driver is loaded. An OpenCL compiler built on LLVM adds a handler that hands
     // the signal on to the one before it, and that must not be the default, which kills.
-    let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-    // Closed terminals and log rotation send these. Tokio's handlers stay for good, and do nothing.
-    for harmless in [SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
-    {
-        drop(signal(harmless)?);
-    }
+    let mut signals = StopSignals::install()?;
     let same_config = config.clone();
     let engine = tokio::select! {
         engine = spawn_blocking(move || Engine::start(&same_config)) => engine.map_err(io::Error::other)??,
-        () = next(&mut signals) => return Ok(()),
+        () = signals.next() => return Ok(()),
     };
     *keep = Some(engine.clone());
     let jobs = Arc::new(Jobs::new(engine.clone(), counters.clone(), config));
     let intake =
         Arc::new(Intake::new(&engine.shares, settings.max_message_size.0.0, counters.clone()));
-    let (started, is_ready) = (Instant::now(), false.into());
-    let daemon = Arc::new(Daemon { jobs: jobs.clone(), intake, counters, started, is_ready });
+    let daemon = Arc::new(Daemon {
+        jobs: jobs.clone(),
+        intake,
+        counters,
+        version: config.version.clone(),
+        started: Instant::now(),
+        is_ready: false.into(),
+        troubles: Troubles::default(),
+    });
 
     if let Some(port) = status_port {
         info!("status on http://{}/status", port.local_addr()?);
-        let closed = daemon.counters.closed_connections.clone();
-        let port = Limited::new(port, STATUS_CONNECTIONS, STATUS_LIFETIME, closed);
+        let port = limited(&daemon, port, STATUS_CONNECTIONS, STATUS_LIFETIME);
         tokio::spawn(axum::serve(port, monitor::routes(daemon.clone())).into_future());
     }
     let (routes, health) = grpc_routes(daemon.clone()).map_err(io::Error::other)?;
@@ -122,7 +132,12 @@ async fn run(
     tokio::spawn(monitor::watch(daemon.clone(), health.clone()));
     let (stop, stopping) = oneshot::channel();
     // Calls are taken at once, so that no PoSt waits for another key's load.
-    let server = spawn_grpc(&daemon, listener, routes, stopping)?;
+    let descriptors = rlimit::Resource::NOFILE.get_soft()?;
+    let spare = descriptors.saturating_sub(OWN_DESCRIPTORS).max(descriptors / 4);
+    let most = engine.shares.connections.min(spare.try_into().unwrap_or(usize::MAX));
+    let listener = limited(&daemon, listener, most, Duration::MAX);
+    let is_used = listener.usage();
+    let server = spawn_grpc(&engine.shares, listener, routes, stopping);
 
     let serving = async {
         let same_engine = engine.clone();
@@ -135,7 +150,8 @@ async fn run(
     };
     let outcome = tokio::select! {
         failure = serving => failure,
-        () = next(&mut signals) => Ok(()),
+        () = signals.next() => Ok(()),
+        () = until_unused(is_used), if config.is_shared() => Ok(()),
         fault = until(|| fatal_fault(engine.prover.scheduler(), config.gpus.cpu_fallback)) => Err(fault),
     };
     jobs.stop_intake();
@@ -144,7 +160,7 @@ async fn run(
     info!(jobs = jobs.counts().1, "draining");
     tokio::select! {
         _ = timeout(settings.drain_timeout.0.0, until(|| (jobs.counts().1 == 0).then_some(()))) => {}
-        () = next(&mut signals) => {}
+        () = signals.next() => {}
     }
     jobs.cancel_all("the daemon shut down before the job ended; send it again");
     let _ = stop.send(());
@@ -162,11 +178,18 @@ fn fatal_fault(scheduler: &Scheduler, has_fallback: bool) -> Option<Error> {
         .or_else(|| (!scheduler.has_devices()).then(|| cuzk::batch::Error::NoDevice.into()))
 }
 
-async fn next([terminate, interrupt]: &mut [Signal; 2]) {
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+async fn until_unused(is_used: impl Fn() -> bool) {
+    // Counted in ticks, so that a host that stood still is not taken for a time with no caller.
+    let mut unused = Duration::ZERO;
+    while unused < LINGER {
+        sleep(TICK).await;
+        unused = if is_used() { Duration::ZERO } else { unused + TICK };
     }
+}
+
+fn limited<L>(daemon: &Daemon, listener: L, most: usize, lifetime: Duration) -> Limited<L> {
+    let closed = daemon.counters.closed_connections.clone();
+    Limited::new(listener, most, lifetime, move || closed.inc())
 }
 
 async fn until<T>(look: impl Fn() -> Option<T>) -> T {
@@ -198,16 +221,11 @@ fn grpc_routes(
 }
 
 fn spawn_grpc(
-    daemon: &Daemon,
-    listener: impl Listener<Io: Named>,
+    shares: &Shares,
+    listener: Limited<impl Listener<Io: Named>>,
     routes: Routes,
     stopping: oneshot::Receiver<()>,
-) -> io::Result<JoinHandle<Result<(), tonic::transport::Error>>> {
-    let (shares, descriptors) = (&daemon.jobs.engine.shares, rlimit::Resource::NOFILE.get_soft()?);
-    let spare = descriptors.saturating_sub(OWN_DESCRIPTORS).max(descriptors / 4);
-    let most = shares.connections.min(spare.try_into().unwrap_or(usize::MAX));
-    let listener =
-        Limited::new(listener, most, Duration::MAX, daemon.counters.closed_connections.clone());
+) -> JoinHandle<Result<(), tonic::transport::Error>> {
     let connections = stream::unfold(listener, |mut listener| async {
         Some((Ok::<_, Infallible>(listener.accept().await.0), listener))
     });
@@ -223,7 +241,5 @@ fn spawn_grpc(
         .http2_keepalive_interval(Some(PING))
         .http2_keepalive_timeout(Some(PING))
         .add_routes(routes);
-    Ok(tokio::spawn(
-        server.serve_with_incoming_shutdown(connections, async { drop(stopping.await) }),
-    ))
+    tokio::spawn(server.serve_with_incoming_shutdown(connections, async { drop(stopping.await) }))
 }

@@ -2,6 +2,8 @@
 
 use cuzk::batch::Priority;
 use cuzk::filecoin::{Kind, Submission};
+use tonic::metadata::MetadataValue;
+use tonic::{Code, Status};
 
 pub use self::generated::*;
 
@@ -20,8 +22,24 @@ pub const KINDS: [(Kind, ProofKind, &str); 4] = [
     (Kind::WinningPost, ProofKind::WinningPost, "winning-post"),
 ];
 
+/// What a heartbeat says of a circuit that needs only time.
+pub const KEY_LOADING: &str = "its key is being loaded";
+
 pub fn kind_name(kind: Kind) -> &'static str {
     KINDS.iter().find(|entry| entry.0 == kind).map_or("", |entry| entry.2)
+}
+
+/// A message that is too large is refused with the same code as a full queue, but without this.
+const TRY_AGAIN: &str = "cuzk-try-again";
+
+/// Marks a refusal as one that time will mend.
+pub fn for_now(mut refusal: Status) -> Status {
+    refusal.metadata_mut().insert(TRY_AGAIN, MetadataValue::from_static("1"));
+    refusal
+}
+
+pub fn is_for_now(refusal: &Status) -> bool {
+    refusal.code() == Code::Unavailable || refusal.metadata().contains_key(TRY_AGAIN)
 }
 
 impl SubmitProofRequest {

@@ -107,7 +107,8 @@ pub(crate) fn verify(
 ) -> bool {
     let inputs = padded(inputs);
     AggregateProof::read(proof).is_ok_and(|proof| {
-        let (srs, key) = (srs.0.specialize_vk(inputs.len()), prepare_verifying_key(key));
+        let srs = srs.0.specialize_vk(inputs.len());
+        let key = prepare_verifying_key(key);
         verify_aggregate_proof(&srs, &key, OsRng, &inputs, &proof, transcript, AggregateVersion::V2)
             .unwrap_or(false)
     })

@@ -98,7 +98,8 @@ pub(crate) struct SparseTree {
 
 impl SparseTree {
     pub fn new(tree: Tree, leaves: BTreeMap<u64, Scalar>, rng: &mut ChaCha8Rng) -> Self {
-        let (mut rows, mut row) = (Vec::new(), leaves);
+        let mut rows = Vec::new();
+        let mut row = leaves;
         for level in tree.levels() {
             let mut parents: Vec<_> = row.keys().map(|position| position >> level.bits).collect();
             parents.dedup();

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use cuzk_core::{
-    Destination, Error, Parameters, Progress, Prover, Relation, Result, Trapdoor, VerifyingKey,
-    read_verifying_key, write_verifying_key,
+    Destination, Error, Origin, Parameters, Progress, Prover, Relation, Result, Trapdoor,
+    VerifyingKey, read_verifying_key, write_verifying_key,
 };
 use rand::RngCore;
 use rand::rngs::OsRng;
@@ -96,7 +96,8 @@ impl KeyFolder {
     /// If there is a prepared key, it is attached with [`Parameters::with_prepared`]. A prover
     /// judges it when it loads the key, and does without one that is stale or damaged.
     pub fn open(&self, id: CircuitId) -> Result<(Parameters, Provenance)> {
-        let ((plain, provenance), prepared) = (self.open_plain(id)?, self.prepared_path(id));
+        let (plain, provenance) = self.open_plain(id)?;
+        let prepared = self.prepared_path(id);
         Ok((if is_taken(&prepared) { plain.with_prepared(prepared) } else { plain }, provenance))
     }
 
@@ -107,7 +108,7 @@ impl KeyFolder {
         let (key, provenance) = self.verifying_key(id)?;
         if *parameters.verifying_key() != key {
             return Err(Error::WrongKey {
-                origin: format!("{path:?}"),
+                origin: Origin::File(path),
                 cause: "its head differs from the .vk file beside it, so the two are not from one \
                         setup"
                     .to_owned(),
@@ -128,7 +129,7 @@ impl KeyFolder {
         let path = self.path.join(SRS_FILE_NAME);
         let file = read(&path)?;
         let srs = Srs::read(&file)
-            .map_err(|cause| Error::DamagedKey { origin: format!("{path:?}"), cause })?;
+            .map_err(|cause| Error::DamagedKey { origin: Origin::File(path.clone()), cause })?;
         Ok((srs, Provenance::of(&file, SRS_PARAMETERS.get(SRS_FILE_NAME))))
     }
 
@@ -144,12 +145,13 @@ impl KeyFolder {
         seed: Option<u64>,
         progress: Progress,
     ) -> Result<Parameters> {
-        let (params_path, vk_path) = (self.params_path(id), self.vk_path(id));
+        let params_path = self.params_path(id);
+        let vk_path = self.vk_path(id);
         self.check_not_production()?;
         if let Some(path) = [&params_path, &vk_path].into_iter().find(|path| is_taken(path)) {
             return Err(Error::KeyExists { path: path.clone() });
         }
-        fs::create_dir_all(&self.path).map_err(|cause| io_error(&self.path, cause))?;
+        fs::create_dir_all(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
 
         let trapdoor = seed.map_or_else(|| Trapdoor::random(OsRng), Trapdoor::from_seed);
         let destination = Destination::File(params_path);
@@ -165,7 +167,7 @@ impl KeyFolder {
     pub fn add_srs(&self, srs: &Srs) -> Result<()> {
         self.check_not_production()?;
         let path = self.path.join(SRS_FILE_NAME);
-        self.write_unless_taken(&path, &srs.to_bytes()).map_err(|cause| io_error(&path, cause))
+        self.write_unless_taken(&path, &srs.to_bytes()).map_err(|cause| Error::io(&path, cause))
     }
 
     /// Refuses the default production folders, under any name, as a place for development keys.
@@ -174,7 +176,7 @@ impl KeyFolder {
     }
 
     fn check_not_in(&self, production: &[&Path]) -> Result<()> {
-        let resolve = |path| resolve(path).map_err(|cause| io_error(path, cause));
+        let resolve = |path| resolve(path).map_err(|cause| Error::io(path, cause));
         let folder = resolve(&self.path)?;
         for production in production {
             if folder.starts_with(resolve(production)?) {
@@ -208,12 +210,8 @@ fn is_taken(path: &Path) -> bool {
 fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|cause| match cause.kind() {
         ErrorKind::NotFound => Error::MissingKey { path: path.to_owned() },
-        _ => io_error(path, cause),
+        _ => Error::io(path, cause),
     })
-}
-
-fn io_error(path: &Path, cause: io::Error) -> Error {
-    Error::Io { path: path.to_owned(), cause: Arc::new(cause) }
 }
 
 /// Where `path` will be once it is created, with links and `..` followed.

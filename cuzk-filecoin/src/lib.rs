@@ -33,6 +33,8 @@ pub mod reference;
 mod registry;
 mod remedy;
 mod request;
+#[allow(missing_docs, reason = "what lacks them is hidden")]
+mod sectors;
 mod shape;
 mod snap;
 mod submission;
@@ -53,10 +55,12 @@ pub use submission::Submission;
 /// What cuzk's own programs share. It may change in any release.
 #[doc(hidden)]
 pub mod parts {
-    pub use crate::prover::{
-        Edition, KeyStore, Order, PATIENCE, PostTask, READ_LIMIT, SectorReader, Stamp, Submit,
-        Vanilla,
-    };
+    pub use crate::post::Question;
+    pub use crate::prover::{Edition, KeyStore, Order, PostTask, Stamp, Submit};
     pub use crate::registry::post_proof;
     pub use crate::remedy::remedy;
+    pub use crate::sectors::{
+        Evidence, Failure, Finding, Outage, PARALLEL_READS, Place, READ_LIMIT, Replica, Reply,
+        SectorReader, Source, Symptom, Trouble, sound,
+    };
 }

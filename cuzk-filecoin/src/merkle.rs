@@ -121,6 +121,13 @@ impl MerkleProof {
         steps.fold(0, |bits, step| bits.saturating_add((step.hashes.len() + 1).ilog2()))
     }
 
+    /// The leaf that the path claims to open, if it has the shape of a path in `tree`.
+    pub fn node(&self, tree: Tree) -> Option<u64> {
+        let steps = self.parts().0.into_iter().flatten().zip(tree.levels());
+        let node = steps.fold(0, |node, (step, level)| node | step.index << level.below);
+        (self.node_bits() == tree.node_bits).then_some(node)
+    }
+
     /// The root that the proof claims.
     pub fn root(&self, field: &str) -> Checked<Scalar> {
         input::scalar(field, self.parts().2)
@@ -162,7 +169,8 @@ impl MerkleProof {
             index: level.index(opening.node) as u64,
         };
         let mut path: Vec<_> = tree.steps(&opening.siblings).map(step).collect();
-        let (root, leaf) = (opening.root.to_repr(), opening.leaf.to_repr());
+        let root = opening.root.to_repr();
+        let leaf = opening.leaf.to_repr();
         let mut last_level = || Path { path: path.pop().into_iter().collect() };
         // Filecoin builds the replica trees of large sectors from several base trees.
         let data = match (tree.hash, tree.node_bits) {
@@ -171,7 +179,8 @@ impl MerkleProof {
                 ProofData::Sub { base_proof: Path { path }, sub_proof, root, leaf }
             }
             (Hash::Poseidon, 31) => {
-                let (top_proof, sub_proof) = (last_level(), last_level());
+                let top_proof = last_level();
+                let sub_proof = last_level();
                 ProofData::Top { base_proof: Path { path }, sub_proof, top_proof, root, leaf }
             }
             _ => ProofData::Single { root, leaf, path: Path { path } },

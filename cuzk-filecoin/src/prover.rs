@@ -4,7 +4,6 @@
 
 mod error;
 mod post;
-mod sectors;
 mod store;
 mod typed;
 
@@ -16,9 +15,9 @@ use cuzk_core::{Progress, Prover, VerifyingKey};
 use futures::executor::block_on;
 
 pub use self::error::ProofError;
-pub use self::post::{PostTask, Submit, Vanilla};
-pub use self::sectors::{PATIENCE, READ_LIMIT, SectorReader};
+pub use self::post::{PostTask, Submit};
 pub use self::store::{Edition, KeyStore, Stamp};
+use crate::sectors::{READ_LIMIT, SectorReader};
 use crate::{CircuitId, KeyFolder, Kind, Request, Srs, Submission};
 
 /// Proves every kind of Filecoin proof, and verifies each before returning it.
@@ -67,8 +66,15 @@ impl FilecoinProver {
         Self::with_store(scheduler, Arc::new(KeyStore::new(folder)))
     }
 
-    /// Sets how long one sector's files may take to read before it counts as faulty. The default
-    /// is two minutes.
+    /// Also proves with keys that are not Filecoin's, whose proofs the chain rejects. Without this
+    /// they are refused.
+    pub fn allowing_development_keys(self) -> Self {
+        let keys = KeyStore::new(self.keys.folder().clone()).allowing_development(true);
+        Self { keys: Arc::new(keys), ..self }
+    }
+
+    /// Sets how long a disk may give no answer before the sectors that wait for it count as faulty.
+    /// The default is two minutes.
     pub fn with_read_limit(self, limit: Duration) -> Self {
         Self { reader: SectorReader::new(limit), ..self }
     }

@@ -146,7 +146,7 @@ impl Request {
         let inputs = self.public_inputs();
         if key.ic.len() != inputs[0].len() + 1 {
             return Err(Error::WrongKey {
-                origin: "given for verifying".to_owned(),
+                origin: cuzk_core::Origin::Memory,
                 cause: format!(
                     "its IC section has {} points, and {} needs {}",
                     key.ic.len(),

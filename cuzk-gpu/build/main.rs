@@ -9,8 +9,8 @@ use std::{env, fs};
 
 use bindings::Header;
 
-const SCALAR: &str =
-    "fields/fr sums/tasks transforms/ntt sums/digits sums/sort circuit/witness fields/probe";
+const SCALAR: &str = "fields/fr sums/tasks transforms/ntt sums/bins sums/digits sums/sort \
+                      circuit/witness fields/probe";
 const CURVE: &str = "curves/curve sums/tasks sums/buckets sums/pairs curves/points fields/probe";
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -9,6 +9,11 @@
 //   fr_mul_stored (a * b, given b / 2^128 and b, whose residues add up to less than the modulus)
 //   fr_mul_limb (a * b / 2^32, for an integer b below 2^31)
 //   fp_add, fp_sub, fp_mul, fp_square, fp_mul_add (a * b + c * d)
+//   fp_mul_loose, fp_square_loose, fp_tighten
+//
+// A loose residue may be up to twice the modulus, which saves a product its last subtraction, and
+// fp_tighten reduces it. It can be a factor of any product in Fp. It can also be the first
+// argument of fp_sub, whose result is then loose.
 
 // A kernel's parameter that the host gives as a `bool`.
 typedef uint flag;

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use blstrs::{G1Projective, Scalar};
 use cuzk_core::backend::{
-    Backend, Coefficients, CosetEvaluations, Curve, Evaluations, Matrix, Points, Selection,
-    SparseRows,
+    Circuits, Coefficients, CosetEvaluations, Curve, Evaluations, Hardware, Matrix, Points,
+    Selection, Setup, SparseRows, Sums, Transforms,
 };
-use cuzk_core::{Device, DeviceMemory, Placement, Result, Shape, Witness};
+use cuzk_core::{Device, DeviceMemory, Placement, Result, SelfTest, Shape, Witness};
 use ff::Field;
-use parking_lot::Mutex;
 
-use crate::card::Card;
+use crate::background::Background;
+use crate::card::{Card, watch_while_idle};
 use crate::circuit::matrices::{Matrices, Use};
 use crate::circuit::witness::DeviceWitness;
 use crate::driver::Driver;
@@ -32,17 +32,17 @@ const DENSE_SHARE: usize = 8;
 
 /// The backend on one card.
 pub struct Gpu<D: Driver> {
+    _idle_watch: Background<()>,
     roots: Roots<D>,
-    card: Card<D>,
-    /// Scratch memory is safe to reuse only in the order in which one caller enqueues.
-    turn: Mutex<()>,
+    card: Arc<Card<D>>,
 }
 
 impl<D: Driver> Gpu<D> {
     /// The backend on `driver`, whose kernels are loaded.
     pub fn new(driver: D, options: &Options) -> Result<Self> {
-        let card = Card::new(driver, options)?;
-        Ok(Self { roots: Roots::new(&card)?, card, turn: Mutex::default() })
+        let card = Arc::new(Card::new(driver, options)?);
+        let roots = Roots::new(&card)?;
+        Ok(Self { _idle_watch: watch_while_idle(card.clone())?, roots, card })
     }
 
     /// Applies `op` to each pair of elements, given as Montgomery limbs as blst keeps them.
@@ -50,21 +50,12 @@ impl<D: Driver> Gpu<D> {
         self.with_card(|card| probe::field_op(card, field, op, a, b))
     }
 
-    /// Work that fails midway may leave its queues unordered, so they are drained.
     fn with_card<T>(&self, work: impl FnOnce(&Card<D>) -> Result<T>) -> Result<T> {
-        let _turn = self.turn.lock();
-        let _busy = self.card.pulse.start();
-        work(&self.card).inspect_err(|_| drop(self.card.drain()))
+        self.card.run(work)
     }
 }
 
-impl<D: Driver> Backend for Gpu<D> {
-    type Matrices = Matrices<D>;
-    type Bases<G: Curve> = Bases<D, G>;
-    type Selection = Selection;
-    type Witness = DeviceWitness<D>;
-    type Vector = Vector<D>;
-
+impl<D: Driver> Hardware for Gpu<D> {
     fn device(&self) -> Device {
         self.card.driver.properties().device.clone()
     }
@@ -75,57 +66,33 @@ impl<D: Driver> Backend for Gpu<D> {
         Some(report)
     }
 
-    fn load_matrices(&self, shape: &Arc<Shape>) -> Result<Matrices<D>> {
-        self.with_card(|card| Matrices::load(card, shape, self.roots.bytes()))
-    }
-
-    fn load_selection(&self, selection: Selection) -> Result<Selection> {
-        Ok(selection)
-    }
-
-    fn load_bases<G: Curve>(&self, points: Points<G>) -> Result<(Bases<D, G>, Placement)> {
-        self.load_bases_until(points, &|| false)
-    }
-
-    fn load_bases_until<G: Curve>(
-        &self,
-        points: Points<G>,
-        stop: &dyn Fn() -> bool,
-    ) -> Result<(Bases<D, G>, Placement)> {
-        let bases = self.with_card(|card| Bases::load(card, points, stop))?;
-        let placement = bases.placement();
-        Ok((bases, placement))
-    }
-
-    fn placement<G: Curve>(&self, bases: &Bases<D, G>) -> Option<Placement> {
-        Some(bases.placement())
-    }
-
-    fn make_room(&self, matrices: &Matrices<D>) -> Result<()> {
-        self.with_card(|card| matrices.make_room(card))
-    }
-
     fn release(&self) -> Result<()> {
         self.with_card(Card::release)
     }
 
-    fn batch_size(&self, witnesses: &[&Witness]) -> usize {
-        let memory = &self.card.memory;
-        let all =
-            memory.workspace().map_or_else(|| memory.room(), |workspace| workspace.bytes()) / 2;
-        let mut left = all;
-        let fits = |witness: &&&Witness| {
-            let bytes = (size_of_val(witness.wide_values()) / 2).max(LEAST_BUCKET_BYTES);
-            bytes <= all / DENSE_SHARE && left.checked_sub(bytes).map(|rest| left = rest).is_some()
-        };
-        let most = witnesses.iter().take_while(fits).count().max(1);
-        // Batches of one size take no more passes, and less memory.
-        witnesses.len().div_ceil(witnesses.len().div_ceil(most).max(1)).max(1)
+    fn wait(&self) -> Result<()> {
+        self.with_card(Card::drain)
     }
 
-    fn upload(&self, witness: &Arc<Witness>) -> Result<DeviceWitness<D>> {
-        self.with_card(|card| DeviceWitness::upload(card, witness))
+    fn check_alive(&self, patience: Duration) -> Result<()> {
+        self.card.pulse.check(patience, Instant::now())
     }
+
+    /// The second proof takes the paths that otherwise only large circuits do.
+    fn self_test(&self) -> Result<()> {
+        let test = SelfTest::new(self)?;
+        test.prove_plain()?;
+        let card = &self.card;
+        let had_pool = !card.pinned_pool.lock().is_empty();
+        card.takes_rare_paths.store(true, Ordering::Relaxed);
+        let outcome = test.prove_prepared();
+        card.takes_rare_paths.store(false, Ordering::Relaxed);
+        outcome.and(if had_pool { Ok(()) } else { self.with_card(Card::empty_pinned_pool) })
+    }
+}
+
+impl<D: Driver> Transforms for Gpu<D> {
+    type Vector = Vector<D>;
 
     fn write(&self, scalars: &[Scalar]) -> Result<Vector<D>> {
         self.with_card(|card| card.write_scalars(scalars)).map(Vector::from)
@@ -133,15 +100,6 @@ impl<D: Driver> Backend for Gpu<D> {
 
     fn read(&self, vector: &Vector<D>) -> Result<Vec<Scalar>> {
         self.with_card(|card| card.read_scalars(&vector.on_card(card)?))
-    }
-
-    fn multiply(
-        &self,
-        matrices: &Matrices<D>,
-        matrix: Matrix,
-        witness: &DeviceWitness<D>,
-    ) -> Result<Evaluations<Vector<D>>> {
-        self.with_card(|card| Ok(Evaluations(matrices.product(card, matrix, witness)?.into())))
     }
 
     fn interpolate(&self, values: Evaluations<Vector<D>>) -> Result<Coefficients<Vector<D>>> {
@@ -178,14 +136,38 @@ impl<D: Driver> Backend for Gpu<D> {
     fn set_aside(&self, vector: &mut Vector<D>) -> Result<()> {
         self.with_card(|card| vector.set_aside(card))
     }
+}
+
+impl<D: Driver> Circuits for Gpu<D> {
+    type Matrices = Matrices<D>;
+    type Witness = DeviceWitness<D>;
+
+    fn load_matrices(&self, shape: &Arc<Shape>) -> Result<Matrices<D>> {
+        self.with_card(|card| Matrices::load(card, shape, self.roots.bytes()))
+    }
+
+    fn make_room(&self, matrices: &Matrices<D>) -> Result<()> {
+        self.with_card(|card| matrices.make_room(card))
+    }
+
+    fn upload(&self, witness: &Arc<Witness>) -> Result<DeviceWitness<D>> {
+        self.with_card(|card| {
+            card.yield_if_due()?;
+            DeviceWitness::upload(card, witness)
+        })
+    }
+
+    fn multiply(
+        &self,
+        matrices: &Matrices<D>,
+        matrix: Matrix,
+        witness: &DeviceWitness<D>,
+    ) -> Result<Evaluations<Vector<D>>> {
+        self.with_card(|card| Ok(Evaluations(matrices.product(card, matrix, witness)?.into())))
+    }
 
     /// Each product is computed twice, which takes less time than a third vector takes memory.
-    fn derivative_form(
-        &self,
-        _: &Shape,
-        matrices: &Matrices<D>,
-        z: &DeviceWitness<D>,
-    ) -> Result<Vector<D>> {
+    fn derivative_form(&self, matrices: &Matrices<D>, z: &DeviceWitness<D>) -> Result<Vector<D>> {
         self.with_card(|card| {
             let derivative =
                 |matrix| self.roots.differentiate(card, matrices.product(card, matrix, z)?);
@@ -211,6 +193,34 @@ impl<D: Driver> Backend for Gpu<D> {
             }
         })
     }
+}
+
+impl<D: Driver> Sums for Gpu<D> {
+    type Bases<G: Curve> = Bases<D, G>;
+
+    fn load_bases<G: Curve>(
+        &self,
+        points: Points<G>,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<Bases<D, G>> {
+        self.with_card(|card| Bases::load(card, points, stop))
+    }
+
+    fn placement<G: Curve>(&self, bases: &Bases<D, G>) -> Placement {
+        bases.placement()
+    }
+
+    fn batch_size(&self, witnesses: &[&Witness]) -> usize {
+        let all = self.card.memory.workspace_bytes() / 2;
+        let mut left = all;
+        let fits = |witness: &&&Witness| {
+            let bytes = (size_of_val(witness.wide_values()) / 2).max(LEAST_BUCKET_BYTES);
+            bytes <= all / DENSE_SHARE && left.checked_sub(bytes).map(|rest| left = rest).is_some()
+        };
+        let most = witnesses.iter().take_while(fits).count().max(1);
+        // Batches of one size take no more passes, and less memory.
+        witnesses.len().div_ceil(witnesses.len().div_ceil(most).max(1)).max(1)
+    }
 
     fn msm<G: Curve>(&self, bases: &Bases<D, G>, scalars: &Vector<D>) -> Result<G> {
         self.with_card(|card| vector_sum(card, bases, &scalars.on_card(card)?))
@@ -223,6 +233,18 @@ impl<D: Driver> Backend for Gpu<D> {
         witnesses: &[DeviceWitness<D>],
     ) -> Result<Vec<G>> {
         self.with_card(|card| witness_sums(card, bases, selection, witnesses))
+    }
+}
+
+impl<D: Driver> Setup for Gpu<D> {
+    fn multiples<G: Curve>(
+        &self,
+        base: G,
+        scalars: &[Scalar],
+        out: &mut [u8],
+        advance: &(dyn Fn(usize) + Sync),
+    ) -> Result<()> {
+        self.with_card(|card| multiples::multiples(card, base, scalars, out, advance))
     }
 
     fn butterflies(
@@ -242,31 +264,5 @@ impl<D: Driver> Backend for Gpu<D> {
         count: usize,
     ) -> Result<Vec<u8>> {
         self.with_card(|card| scale::combine_points(card, points, rows, coefficients, count))
-    }
-
-    fn multiples<G: Curve>(
-        &self,
-        base: G,
-        scalars: &[Scalar],
-        out: &mut [u8],
-        advance: &(dyn Fn(usize) + Sync),
-    ) -> Result<()> {
-        self.with_card(|card| multiples::multiples(card, base, scalars, out, advance))
-    }
-
-    fn on_rare_paths(&self, test: &dyn Fn() -> Result<()>) -> Result<()> {
-        let (card, had_shelf) = (&self.card, !self.card.shelf.lock().is_empty());
-        card.takes_rare_paths.store(true, Ordering::Relaxed);
-        let outcome = test();
-        card.takes_rare_paths.store(false, Ordering::Relaxed);
-        outcome.and(if had_shelf { Ok(()) } else { self.with_card(Card::empty_shelf) })
-    }
-
-    fn check_alive(&self, patience: Duration) -> Result<()> {
-        self.card.pulse.check(patience)
-    }
-
-    fn wait(&self) -> Result<()> {
-        self.with_card(Card::drain)
     }
 }

@@ -1,27 +1,43 @@
 //! A driver with its memory and staging buffers, and the launching of kernels on it.
 
+mod sharing;
+mod transfer;
+mod turns;
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Instant;
 
-use blstrs::Scalar;
 use cuzk_core::Result;
 use parking_lot::Mutex;
 
+pub(crate) use self::sharing::watch_while_idle;
+use self::transfer::{RING_BYTES, Ring};
+use self::turns::Turns;
 use crate::Options;
 use crate::driver::{Arg, Driver, Queue, Unit};
-use crate::memory::transfer::{RING_BYTES, Ring};
 use crate::memory::{Memory, Region};
-use crate::transforms::scalars::limbs;
-use crate::transforms::vector::{PIECE_BYTES, Shelf};
 use crate::watch::Pulse;
 
+/// The size of each buffer in a [`PinnedPool`].
+pub(crate) const PIECE_BYTES: usize = 32 << 20;
+
+/// Pinned buffers that no vector is in. Pinning is twenty times slower than copying, so they
+/// are kept. All their copies are on the main queue, which is drained before any is freed.
+pub(crate) type PinnedPool<D> = Arc<Mutex<Vec<<D as Driver>::Staging>>>;
+
 pub(crate) struct Card<D: Driver> {
-    pub ring: Mutex<Ring<D>>,
-    pub shelf: Shelf<D>,
+    ring: Mutex<Ring<D>>,
+    pub pinned_pool: PinnedPool<D>,
     pub pinned_bytes: AtomicUsize,
     pub memory: Memory<D>,
     pub options: Options,
     pub pulse: Pulse,
+    turns: Mutex<Turns>,
+    /// When work last ended. It is locked during work, since scratch memory is safe to reuse only
+    /// in the order in which one caller enqueues.
+    last_work: Mutex<Instant>,
     /// Set during a self-test, in which a small circuit must do what a large one would.
     pub takes_rare_paths: AtomicBool,
     pub driver: Arc<D>,
@@ -59,12 +75,6 @@ impl<D: Driver> Argument<D> for bool {
     }
 }
 
-impl<D: Driver> Argument<D> for Scalar {
-    fn push_to<'a>(&'a self, args: &mut Vec<Arg<'a, D>>) {
-        args.push(Arg::Scalar(limbs(self)));
-    }
-}
-
 /// How many threads a launch needs.
 #[derive(Clone, Copy)]
 pub(crate) enum Grid {
@@ -77,14 +87,29 @@ impl<D: Driver> Card<D> {
         let driver = Arc::new(driver);
         Ok(Self {
             ring: Mutex::new(Ring::new(&*driver)?),
-            shelf: Arc::default(),
+            pinned_pool: Arc::default(),
             pinned_bytes: RING_BYTES.into(),
-            memory: Memory::new(driver.clone(), options),
+            memory: Memory::new(driver.clone(), options)?,
             options: options.clone(),
             pulse: Pulse::default(),
+            turns: Mutex::new(Turns::on(&driver.properties().device)),
+            last_work: Mutex::new(Instant::now()),
             takes_rare_paths: false.into(),
             driver,
         })
+    }
+
+    /// Runs one caller's work at a time. Work that fails or panics midway may leave its queues
+    /// unordered, so they are drained.
+    pub fn run<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let mut last_work = self.last_work.lock();
+        let _busy = self.pulse.start();
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(self)));
+        if !matches!(outcome, Ok(Ok(_))) {
+            let _ = self.drain();
+        }
+        *last_work = Instant::now();
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     pub fn group_size(&self, unit: Unit) -> usize {
@@ -154,7 +179,7 @@ impl<D: Driver> Card<D> {
         self.driver.enqueue_wait(then, &self.driver.record(first)?)
     }
 
-    /// Pinned memory for the shelf.
+    /// Pinned memory for the pool.
     pub fn pin(&self, bytes: usize) -> Result<D::Staging> {
         self.pulse.beat();
         self.driver
@@ -163,23 +188,23 @@ impl<D: Driver> Card<D> {
     }
 
     /// Pins enough for a vector of `bytes`, which takes seconds that a proof should not spend.
-    pub fn stock_shelf(&self, bytes: usize) -> Result<()> {
+    pub fn fill_pinned_pool(&self, bytes: usize) -> Result<()> {
         while self.pinned_bytes.load(Ordering::Relaxed) < RING_BYTES + bytes {
             let piece = self.pin(PIECE_BYTES)?;
-            self.shelf.lock().push(piece);
+            self.pinned_pool.lock().push(piece);
         }
         Ok(())
     }
 
     /// Frees all memory that can be had again, on the card and on the host.
     pub fn release(&self) -> Result<()> {
-        self.empty_shelf().map(|()| self.memory.release())
+        self.empty_pinned_pool().map(|()| self.memory.release())
     }
 
-    pub fn empty_shelf(&self) -> Result<()> {
+    pub fn empty_pinned_pool(&self) -> Result<()> {
         self.drain()?;
-        let shelved = std::mem::take(&mut *self.shelf.lock());
-        self.pinned_bytes.fetch_sub(shelved.len() * PIECE_BYTES, Ordering::Relaxed);
+        let pieces = std::mem::take(&mut *self.pinned_pool.lock());
+        self.pinned_bytes.fetch_sub(pieces.len() * PIECE_BYTES, Ordering::Relaxed);
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 //! copy, launch and wait. Applications open one through `cuzk-cuda` or `cuzk-opencl`.
 
 mod backend;
+mod background;
 mod card;
 mod circuit;
 pub mod driver;

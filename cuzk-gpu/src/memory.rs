@@ -1,11 +1,14 @@
 //! The one owner of a card's memory.
 //!
 //! The workspace comes first, then the shapes. Points are a cache in what is left, from which
-//! the least recently used are evicted when a proof or another program needs the room.
+//! the least recently used are evicted when a proof or another program needs the room. Both
+//! leave a [`Reserve`] free for programs that have yet to start.
 
+mod cache;
 mod region;
-mod tenant;
-pub(crate) mod transfer;
+mod reserve;
+#[cfg(test)]
+mod tests;
 mod workspace;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,9 +17,10 @@ use std::sync::{Arc, Weak};
 use cuzk_core::{DeviceMemory, Error, Result};
 use parking_lot::Mutex;
 
+pub(crate) use self::cache::{Cache, Kind};
 use self::region::Slab;
 pub(crate) use self::region::{Region, footprint};
-pub(crate) use self::tenant::{Kind, Tenant};
+use self::reserve::Reserve;
 pub(crate) use self::workspace::{Demand, Workspace};
 use crate::Options;
 use crate::driver::{ALIGNMENT, Driver};
@@ -24,51 +28,65 @@ use crate::watch::Gauge;
 
 /// Left free for the driver, which allocates kernels' stacks late and rounds buffers up.
 const HEADROOM: u64 = 256 << 20;
-/// Points leave a sixteenth of the card free for other programs, up to this.
-const MAX_SPARE: u64 = 1 << 30;
+/// A piece of points is at least this part of the limit, since each adds a chunk to every pass.
+const SMALLEST_PIECE: usize = 512;
 
 pub(crate) struct Memory<D: Driver> {
     driver: Arc<D>,
     limit: u64,
     max_allocation: usize,
-    spare: usize,
+    reserve: Reserve,
     allocated: Arc<AtomicU64>,
     workspace: Mutex<Weak<Workspace<D>>>,
     demand: Mutex<Demand>,
-    tenants: Mutex<Vec<Weak<Tenant<D>>>>,
+    caches: Mutex<Vec<Weak<Cache<D>>>>,
     clock: AtomicU64,
     gauge: Gauge,
 }
 
 impl<D: Driver> Memory<D> {
-    pub fn new(driver: Arc<D>, options: &Options) -> Self {
+    pub fn new(driver: Arc<D>, options: &Options) -> Result<Self> {
         let properties = driver.properties();
         let largest = options.max_allocation.unwrap_or(u64::MAX).min(properties.max_allocation);
-        Self {
+        Ok(Self {
             limit: options.memory_limit.unwrap_or(u64::MAX).min(properties.total_memory),
             max_allocation: (largest as usize / ALIGNMENT).max(1) * ALIGNMENT,
-            spare: (properties.total_memory / 16).min(MAX_SPARE) as usize,
+            reserve: Reserve::of(properties.total_memory, options),
             allocated: Arc::default(),
             workspace: Mutex::default(),
             demand: Mutex::default(),
-            tenants: Mutex::default(),
+            caches: Mutex::default(),
             clock: 1.into(),
-            gauge: Gauge::default(),
+            gauge: Gauge::new(driver.clone())?,
             driver,
-        }
+        })
     }
 
     pub fn report(&self) -> DeviceMemory {
         let mut report = DeviceMemory::default();
         report.total = self.driver.properties().total_memory;
         report.allocated = self.allocated.load(Ordering::Relaxed);
-        report.free =
-            self.gauge.read(&self.driver).unwrap_or(report.total.saturating_sub(report.allocated));
+        report.free = self.gauge.read().unwrap_or(report.total.saturating_sub(report.allocated));
         report
     }
 
     pub fn max_allocation(&self) -> usize {
         self.max_allocation
+    }
+
+    fn allocated(&self) -> usize {
+        self.allocated.load(Ordering::Relaxed) as usize
+    }
+
+    /// Whether all that its proofs need is too little to be worth giving to others.
+    pub fn is_small(&self) -> bool {
+        self.workspace().is_some() && self.allocated() < self.reserve.small
+    }
+
+    /// What points leave free, if they are to take `more` bytes.
+    fn reserve_from_points(&self, more: usize) -> usize {
+        let is_small = self.allocated() + more < self.reserve.small;
+        if is_small { self.reserve.least } else { self.reserve.from_points }
     }
 
     /// What the driver takes of the limit.
@@ -82,9 +100,13 @@ impl<D: Driver> Memory<D> {
         self.allocated.load(Ordering::Relaxed) + self.overhead()
     }
 
-    /// What no process is using, beyond the headroom.
+    /// What no process is using, beyond the headroom. If the driver cannot tell, it is what this
+    /// prover is not using.
     fn free(&self) -> u64 {
-        self.driver.free_memory().map_or(u64::MAX, |free| free.saturating_sub(HEADROOM))
+        match self.driver.free_memory() {
+            Some(free) => free.saturating_sub(HEADROOM),
+            None => self.driver.properties().total_memory.saturating_sub(self.committed()),
+        }
     }
 
     /// The bytes that can be allocated, if `spare` are to stay free on the card.
@@ -109,11 +131,9 @@ impl<D: Driver> Memory<D> {
 
     /// If other programs leave less than `bytes` in all, gives that as the cause of a shortage.
     /// The buffer that failed is only the first of those that would.
-    pub fn blame_crowding(&self, bytes: usize, error: Error) -> Error {
-        let (Error::OutOfDeviceMemory { .. }, Some(unused)) = (&error, self.driver.free_memory())
-        else {
-            return error;
-        };
+    pub fn blame_other_programs(&self, bytes: usize, error: Error) -> Error {
+        let is_shortage = matches!(error, Error::OutOfDeviceMemory { .. });
+        let Some(unused) = self.driver.free_memory().filter(|_| is_shortage) else { return error };
         let needed = self.overhead() + bytes as u64;
         let free = self.committed().saturating_add(unused).saturating_sub(HEADROOM);
         if needed > free { Error::OutOfDeviceMemory { needed, free } } else { error }
@@ -141,7 +161,7 @@ impl<D: Driver> Memory<D> {
         self.slab(footprint(len))?.take(len).ok_or_else(|| self.shortage(len, 0))
     }
 
-    /// A buffer of its own, for which idle tenants give way.
+    /// A buffer of its own, for which idle caches give way.
     pub fn lasting(&self, len: usize) -> Result<Region<D>> {
         if footprint(len) <= self.room_outside() {
             self.evict_until(|| self.available() >= footprint(len), |_| true);
@@ -155,9 +175,14 @@ impl<D: Driver> Memory<D> {
         taken.map_or_else(|| self.lasting(len), Ok)
     }
 
-    /// The largest hole in the workspace, or what can be allocated if there is no workspace.
+    /// What work may plan on: the largest hole in the workspace or, if there is none, what can be
+    /// allocated beside the reserve.
     pub fn room(&self) -> usize {
-        self.workspace().map_or_else(|| self.room_outside(), |workspace| workspace.largest_hole())
+        if let Some(workspace) = self.workspace() {
+            return workspace.largest_hole();
+        }
+        let all = self.available() + self.evictable();
+        all.saturating_sub(self.reserve.from_workspace).max(all / 2).min(self.max_allocation)
     }
 
     /// The largest buffer that can be allocated.
@@ -165,42 +190,43 @@ impl<D: Driver> Memory<D> {
         (self.available() + self.evictable()).min(self.max_allocation)
     }
 
-    pub fn admit(&self, kind: Kind) -> Arc<Tenant<D>> {
-        let (tenant, mut tenants) = (Arc::new(Tenant::new(kind)), self.tenants.lock());
-        tenants.retain(|tenant| tenant.strong_count() > 0);
-        tenants.push(Arc::downgrade(&tenant));
-        tenant
+    pub fn new_cache(&self, kind: Kind) -> Arc<Cache<D>> {
+        let cache = Arc::new(Cache::new(kind));
+        let mut caches = self.caches.lock();
+        caches.retain(|cache| cache.strong_count() > 0);
+        caches.push(Arc::downgrade(&cache));
+        cache
     }
 
-    /// Notes a use of `tenant`, and gives the time of the one before.
-    pub fn touch(&self, tenant: &Tenant<D>) -> u64 {
-        tenant.last_used.swap(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed)
+    /// Notes a use of `cache`, and gives the time of the one before.
+    pub fn touch(&self, cache: &Cache<D>) -> u64 {
+        cache.last_used.swap(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed)
     }
 
-    /// The tenants, in the order of eviction. Among those never used, the last loaded is first.
-    fn tenants(&self) -> Vec<Arc<Tenant<D>>> {
-        let mut tenants: Vec<_> =
-            self.tenants.lock().iter().rev().filter_map(Weak::upgrade).collect();
-        tenants.sort_by_key(|tenant| (tenant.kind, tenant.last_used.load(Ordering::Relaxed)));
-        tenants
+    /// The caches, in the order of eviction. Among those never used, the last loaded is first.
+    fn caches(&self) -> Vec<Arc<Cache<D>>> {
+        let mut caches: Vec<_> =
+            self.caches.lock().iter().rev().filter_map(Weak::upgrade).collect();
+        caches.sort_by_key(|cache| (cache.kind, cache.last_used.load(Ordering::Relaxed)));
+        caches
     }
 
     fn evictable(&self) -> usize {
-        self.tenants().iter().map(|tenant| tenant.evictable()).sum()
+        self.caches().iter().map(|cache| cache.evictable()).sum()
     }
 
     /// The bytes of points that have not been used since `time`.
     fn idle_points(&self, time: u64) -> usize {
-        self.tenants()
+        self.caches()
             .iter()
-            .filter(|tenant| is_idle(tenant, time))
-            .map(|tenant| tenant.evictable())
+            .filter(|cache| is_idle(cache, time))
+            .map(|cache| cache.evictable())
             .sum()
     }
 
-    fn evict_until(&self, is_done: impl Fn() -> bool, may_go: impl Fn(&Tenant<D>) -> bool) {
-        for tenant in self.tenants().iter().filter(|tenant| may_go(tenant)) {
-            while !is_done() && tenant.evict_one() {}
+    fn evict_until(&self, is_done: impl Fn() -> bool, may_go: impl Fn(&Cache<D>) -> bool) {
+        for cache in self.caches().iter().filter(|cache| may_go(cache)) {
+            while !is_done() && cache.evict_one() {}
         }
     }
 
@@ -210,23 +236,20 @@ impl<D: Driver> Memory<D> {
     /// Only points that have been idle since then give way. Lists that are read by turns would
     /// otherwise evict one another, each just before its next use.
     pub fn room_for_points(&self, wanted: usize, time: u64) -> usize {
-        // With no workspace to compute in, points leave half. Scraps would only add a chunk to every pass.
+        // Sums compute in the workspace. Where there is none, half of the card is kept for them.
         let kept = if self.workspace().is_some() { 0 } else { self.limit as usize / 2 };
-        let room =
-            || self.available_beside(self.spare).saturating_sub(kept) / ALIGNMENT * ALIGNMENT;
-        self.evict_until(|| room() >= wanted, |tenant| is_idle(tenant, time));
-        Some(room().min(wanted))
-            .filter(|&room| room >= wanted.min(self.limit as usize / 512))
-            .unwrap_or(0)
+        let reserve = self.reserve_from_points(wanted);
+        let room = || self.available_beside(reserve).saturating_sub(kept) / ALIGNMENT * ALIGNMENT;
+        self.evict_until(|| room() >= wanted, |cache| is_idle(cache, time));
+        let room = room().min(wanted);
+        if room >= wanted.min(self.limit as usize / SMALLEST_PIECE) { room } else { 0 }
     }
 
     /// Gives up points if other programs have taken half of what was left for them.
-    pub fn make_way(&self) {
-        if self.free() < self.spare as u64 / 2 {
-            self.evict_until(
-                || self.free() >= self.spare as u64,
-                |tenant| tenant.kind == Kind::Points,
-            );
+    pub fn restore_reserve(&self) {
+        let reserve = self.reserve_from_points(0) as u64;
+        if self.free() < reserve / 2 {
+            self.evict_until(|| self.free() >= reserve, |cache| cache.kind == Kind::Points);
         }
     }
 
@@ -237,6 +260,6 @@ impl<D: Driver> Memory<D> {
     }
 }
 
-fn is_idle<D: Driver>(tenant: &Tenant<D>, since: u64) -> bool {
-    tenant.kind == Kind::Points && tenant.last_used.load(Ordering::Relaxed) < since
+fn is_idle<D: Driver>(cache: &Cache<D>, since: u64) -> bool {
+    cache.kind == Kind::Points && cache.last_used.load(Ordering::Relaxed) < since
 }

@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
-/// How a backend uses its card. The default takes what is free, and needs no tuning.
+/// How a backend uses its card. The default shares it with other programs, and needs no tuning.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// The most device memory to use, in bytes, the driver's own share included.
+    /// The most device memory to use, in bytes, the driver's own share included. Without
+    /// it, up to a third of the card is left for other programs.
     pub memory_limit: Option<u64>,
     /// Lets this backend's kernels overtake another's on the same card, where the driver can.
+    /// It never gives its memory up to others.
     pub urgent: bool,
     /// A folder for compiled OpenCL kernels. Without one, or if it cannot be written, they are
     /// compiled at each start.

@@ -3,12 +3,12 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use cuzk_core::{Error, Result};
 use parking_lot::Mutex;
 
+use crate::background::Background;
 use crate::driver::Driver;
 
 /// A driver that is well counts its free memory in far less.
@@ -56,9 +56,9 @@ impl Pulse {
         result
     }
 
-    pub fn check(&self, patience: Duration) -> Result<()> {
+    pub fn check(&self, patience: Duration, now: Instant) -> Result<()> {
         let beat = self.0.lock();
-        if beat.last.is_none_or(|last| last.elapsed() <= patience) {
+        if beat.last.is_none_or(|last| now - last <= patience) {
             return Ok(());
         }
         let silence = format!("has not answered for {} s", patience.as_secs());
@@ -73,8 +73,11 @@ impl Pulse {
 }
 
 /// The driver's count of free memory or, while it does not answer, its last count.
-#[derive(Default)]
-pub(crate) struct Gauge(Mutex<Reading>);
+pub(crate) struct Gauge {
+    /// Asks the driver, and sends the answer where it is told.
+    asker: Background<mpsc::Sender<Option<u64>>>,
+    reading: Mutex<Reading>,
+}
 
 #[derive(Default)]
 struct Reading {
@@ -84,20 +87,22 @@ struct Reading {
 }
 
 impl Gauge {
-    pub fn read<D: Driver>(&self, driver: &Arc<D>) -> Option<u64> {
-        let mut reading = self.0.lock();
+    pub fn new<D: Driver>(driver: Arc<D>) -> Result<Self> {
+        let asker = Background::<mpsc::Sender<_>>::spawn("cuzk-gauge", move |questions| {
+            for reply in questions {
+                let _ = reply.send(driver.free_memory());
+            }
+        })?;
+        Ok(Self { asker, reading: Mutex::default() })
+    }
+
+    pub fn read(&self) -> Option<u64> {
+        let mut reading = self.reading.lock();
         let is_unanswered =
             |answer: &mpsc::Receiver<_>| answer.try_recv() == Err(mpsc::TryRecvError::Empty);
         if !reading.overdue.as_ref().is_some_and(is_unanswered) {
-            let ((reply, answer), driver) = (mpsc::channel(), driver.clone());
-            let ask = move || {
-                let free = driver.free_memory();
-                // The asker must be the one to close the driver, and not a thread that nobody awaits.
-                drop(driver);
-                let _ = reply.send(free);
-            };
-            // Without a thread there is no answer, and the last count stands.
-            let _ = thread::Builder::new().name("cuzk-gauge".to_owned()).spawn(ask);
+            let (reply, answer) = mpsc::channel();
+            self.asker.send(reply);
             match answer.recv_timeout(GAUGE_PATIENCE) {
                 Ok(free) => *reading = Reading { last: free, overdue: None },
                 Err(_) => reading.overdue = Some(answer),
@@ -114,17 +119,15 @@ mod tests {
     #[test]
     fn a_silence_is_blamed_on_the_disk_only_during_a_read() {
         let pulse = Pulse::default();
-        let check = || {
-            thread::sleep(Duration::from_millis(2));
-            pulse.check(Duration::ZERO)
-        };
+        let patience = Duration::from_secs(3600);
+        let check = || pulse.check(patience, Instant::now() + 2 * patience);
         pulse.beat();
         assert!(check().is_ok(), "there is no work");
         let busy = pulse.start();
         let during_read = pulse.reading(Some(Path::new("key")), check);
         assert!(matches!(during_read, Err(Error::Io { path, .. }) if path == Path::new("key")));
         assert!(matches!(check(), Err(Error::Device(_))));
-        assert!(pulse.check(Duration::from_secs(3600)).is_ok());
+        assert!(pulse.check(patience, Instant::now()).is_ok());
         drop(busy);
         assert!(check().is_ok());
     }

@@ -1,110 +1,177 @@
 //! The sealing calls that the miner is waiting for, kept on disk.
 //!
-//! The miner waits for a call's result for ever, and never asks again. So a worker that restarts
-//! must give it the results that it had, and an error for each of the others.
+//! The miner waits for a call's result for ever, and counts every error against the sector. So a
+//! worker that restarts must give it a proof for each.
 //!
-//! The format, version 1, is one [`Entry`] as JSON in a file named for the call's id.
+//! In version 2, a call has the files `METHOD_MINER_SECTOR_ID.request`, with its JSON-RPC
+//! parameters, and in time `.proof`. Each is the BLAKE2b-512 of its content, and then the content.
+//! The name is enough to answer a call whose files are damaged.
+//!
+//! In version 1, a call had the file `ID.json`, with its result and without its request.
 
-use std::fs;
-use std::io::Write;
-use std::path::PathBuf;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tracing::warn;
 
-use crate::wire::{Bytes, CallError, CallId};
+use crate::wire::{Bytes, CallError, CallId, SectorId};
 
-const VERSION: u32 = 1;
+const DRAFT_PREFIX: &str = ".draft";
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Method {
     SealCommit2,
     ProveReplicaUpdate2,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+/// A call that the miner has made.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
-    version: u32,
     pub method: Method,
     pub call: CallId,
-    pub proof: Option<Bytes>,
-    pub error: Option<CallError>,
+}
+
+/// One of an entry's files.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Request,
+    Proof,
+}
+
+#[derive(Deserialize)]
+struct Version1 {
+    version: u32,
+    #[serde(flatten)]
+    entry: Entry,
+    proof: Option<Bytes>,
 }
 
 impl Entry {
-    /// What to tell the miner if the process ends before the proof does.
-    pub fn new(method: Method, call: CallId) -> Self {
-        let message = "the cuzk worker was restarted".to_owned();
-        let error = Some(CallError { code: CallError::WORKER_RESTARTED, message });
-        Self { version: VERSION, method, call, proof: None, error }
+    fn named(name: &str) -> Option<Self> {
+        let [method, miner, number, id] = name.split('_').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let sector = SectorId { miner: miner.parse().ok()?, number: number.parse().ok()? };
+        let method = serde_json::from_value(method.into()).ok()?;
+        Some(Self { method, call: CallId { sector, id: id.parse().ok()? } })
+    }
+
+    /// The answer to a call whose request is not there to be proved.
+    pub fn lost(cause: io::Error) -> CallError {
+        let message = format!("the cuzk worker was restarted, and has lost the request: {cause}");
+        CallError { code: CallError::WORKER_RESTARTED, message }
     }
 }
 
-pub struct Journal(PathBuf);
+pub struct Journal {
+    folder: PathBuf,
+    /// Two workers would each answer the other's calls.
+    _lock: File,
+}
 
 impl Journal {
-    /// Also gives what an earlier process left.
-    pub fn open(folder: PathBuf) -> Result<(Self, Vec<Entry>)> {
-        let tried = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
-        tried.with_context(|| format!("cannot write in {folder:?}; name another with --state"))?;
-        let mut entries = Vec::new();
-        for file in fs::read_dir(&folder)? {
-            let path = file?.path();
-            let read = || {
-                let entry: Entry = serde_json::from_slice(&fs::read(&path)?)?;
-                ensure!(entry.version == VERSION, "it is from a later version of cuzk");
-                Ok(entry)
-            };
-            if path.extension().is_some_and(|ending| ending == "json") {
-                entries.extend(read().inspect_err(|cause| warn!("{path:?} is left: {cause}")));
+    /// Waits until no other worker has it.
+    pub async fn take(folder: PathBuf) -> Result<Self> {
+        let mut has_warned = false;
+        loop {
+            if let Some(journal) = Self::try_take(&folder)? {
+                return Ok(journal);
+            }
+            if !std::mem::replace(&mut has_warned, true) {
+                warn!(
+                    "waiting for the worker that has {folder:?} to stop; to run beside it, name \
+                     another port with --listen"
+                );
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Gives `None` if another worker has it.
+    pub fn try_take(folder: &Path) -> Result<Option<Self>> {
+        let take = || -> io::Result<_> {
+            fs::create_dir_all(folder)?;
+            tempfile::tempfile_in(folder)?;
+            let lock = File::create(folder.with_added_extension("lock"))?;
+            match lock.try_lock() {
+                Ok(()) => Ok(Some(Self { folder: folder.to_owned(), _lock: lock })),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(cause)) => Err(cause),
+            }
+        };
+        take().with_context(|| format!("cannot write in {folder:?}; name another with --state"))
+    }
+
+    /// What an earlier process left, the oldest sector first.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        let mut entries = BTreeSet::new();
+        for file in fs::read_dir(&self.folder)?.collect::<io::Result<Vec<_>>>()? {
+            let path = file.path();
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            match path.extension().and_then(|ending| ending.to_str()) {
+                Some("request" | "proof") => entries.extend(Entry::named(&name)),
+                Some("json") => entries.extend(self.migrate(&path).inspect_err(|cause| {
+                    warn!("{path:?} is left: {cause}; `lotus-miner sealing abort` ends its call");
+                })),
+                _ if name.starts_with(DRAFT_PREFIX) => fs::remove_file(&path)?,
+                _ => {}
             }
         }
-        Ok((Self(folder), entries))
+        Ok(entries.into_iter().collect())
     }
 
-    /// A full disk must not cost the proof, which the miner can still be given.
-    pub fn keep(&self, entry: &Entry) {
-        let write = || -> Result<()> {
-            let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
-            draft.write_all(&serde_json::to_vec(entry)?)?;
-            draft.as_file().sync_all()?;
-            draft.persist(self.path(entry))?;
-            Ok(())
-        };
-        let _ = write().inspect_err(|cause| warn!("cannot write in {:?}: {cause}", self.0));
-    }
-
-    pub fn forget(&self, entry: &Entry) {
-        let _ = fs::remove_file(self.path(entry));
-    }
-
-    fn path(&self, entry: &Entry) -> PathBuf {
-        self.0.join(format!("{}.json", entry.call.id))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn version_1_opens_and_other_files_are_left_alone() {
-        let folder = tempfile::tempdir().unwrap();
-        let stored = r#"{"version":1,"method":"ProveReplicaUpdate2","call":{"Sector":{"Miner":1000,
-            "Number":7},"ID":"5a1d8c2e-0b7f-4c36-9e41-7d20c3b6f8a9"},"proof":"AQID","error":null}"#;
-        let later = stored.replace(r#""version":1"#, r#""version":2"#);
-        let name = "5a1d8c2e-0b7f-4c36-9e41-7d20c3b6f8a9.json";
-        for (name, text) in [(name, stored), ("later.json", &later), ("cut.json", &stored[..30])] {
-            fs::write(folder.path().join(name), text).unwrap();
+    /// An entry of version 1 with no proof gets an empty request, and so an error for its answer.
+    fn migrate(&self, path: &Path) -> Result<Entry> {
+        let Version1 { version, entry, proof } = serde_json::from_slice(&fs::read(path)?)?;
+        ensure!(version == 1, "it is from another version of cuzk");
+        match proof {
+            Some(proof) => self.write(entry, Part::Proof, &proof.0)?,
+            None => fs::write(self.path(entry, Part::Request), "")?,
         }
-        let (journal, entries) = Journal::open(folder.path().to_owned()).unwrap();
-        let [entry] = &entries[..] else { panic!("{} entries", entries.len()) };
-        assert_eq!(
-            (entry.call.sector.number, &*entry.proof.clone().unwrap().0),
-            (7, &[1, 2, 3][..])
-        );
-        journal.forget(entry);
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+        fs::remove_file(path)?;
+        Ok(entry)
+    }
+
+    /// Returns once the file is on disk, whole.
+    pub fn write(&self, entry: Entry, part: Part, content: &[u8]) -> io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT_PREFIX, &self.folder)?;
+        draft.write_all(blake2b_simd::blake2b(content).as_bytes())?;
+        draft.write_all(content)?;
+        draft.as_file().sync_all()?;
+        draft.persist(self.path(entry, part))?;
+        File::open(&self.folder)?.sync_all()
+    }
+
+    pub fn read(&self, entry: Entry, part: Part) -> io::Result<Vec<u8>> {
+        let mut content = fs::read(self.path(entry, part))?;
+        let digest: Vec<_> = content.drain(..blake2b_simd::OUTBYTES.min(content.len())).collect();
+        match blake2b_simd::blake2b(&content).as_bytes() == digest {
+            true => Ok(content),
+            false => Err(io::Error::new(io::ErrorKind::InvalidData, "its file is not whole")),
+        }
+    }
+
+    pub fn forget(&self, entry: Entry) {
+        // In this order, so that a kill between the two leaves the same answer to give again.
+        for part in [Part::Request, Part::Proof] {
+            let _ = fs::remove_file(self.path(entry, part));
+        }
+    }
+
+    fn path(&self, Entry { method, call }: Entry, part: Part) -> PathBuf {
+        let CallId { sector: SectorId { miner, number }, id } = call;
+        let ending = match part {
+            Part::Request => "request",
+            Part::Proof => "proof",
+        };
+        self.folder.join(format!("{method:?}_{miner}_{number}_{id}.{ending}"))
     }
 }

@@ -5,22 +5,29 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::redirect::Policy;
-use reqwest::{Client, StatusCode, Url};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::wire::brief;
 
 const CALL_LIMIT: Duration = Duration::from_secs(30);
-/// The largest reply is a WinningPoSt's vanilla proof, of under 200 KiB.
+/// A WinningPoSt's vanilla proof has under 200 KiB.
 const MAX_REPLY_BYTES: usize = 4 << 20;
+/// `StorageList` takes about 55 bytes for each sector of the miner.
+const MAX_LIST_BYTES: usize = 512 << 20;
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
 /// A miner's address, and the token that opens it. It has no `Debug`, so that none can print that.
+#[derive(Clone)]
 pub struct Miner {
     url: Url,
     token: String,
     client: Client,
+    /// Keeps no idle connection, so a read costs one descriptor and never meets a stale socket.
+    storage_client: Client,
 }
 
 /// A call that was heard, and answered with an error.
@@ -60,8 +67,11 @@ impl Miner {
                  api-info --perm admin` prints it",
             )?;
         // The token must reach the servers that the miner names, and no others.
-        let client = Client::builder().no_proxy().redirect(Policy::none()).build()?;
-        Ok(Self { url, token, client })
+        let builder = || Client::builder().no_proxy().redirect(Policy::none());
+        let client = builder().build()?;
+        let storage_client =
+            builder().pool_max_idle_per_host(0).connect_timeout(CONNECT_LIMIT).build()?;
+        Ok(Self { url, token, client, storage_client })
     }
 
     pub(crate) fn url(&self) -> &Url {
@@ -74,9 +84,9 @@ impl Miner {
         params: impl Serialize,
     ) -> Result<T> {
         #[derive(Deserialize)]
-        struct Reply {
-            #[serde(default)]
-            result: Value,
+        struct Reply<'a> {
+            #[serde(borrow)]
+            result: Option<&'a RawValue>,
             error: Option<Failure>,
         }
 
@@ -85,9 +95,11 @@ impl Miner {
             message: String,
         }
 
+        let most = if method == "StorageList" { MAX_LIST_BYTES } else { MAX_REPLY_BYTES };
         let method = format!("Filecoin.{method}");
         let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-        let (status, body) = self.post(self.url.as_str(), &request, CALL_LIMIT).await?;
+        let request = with_json(self.client.post(self.url.clone()), &request).timeout(CALL_LIMIT);
+        let (status, body) = self.send(request, most).await?;
         let not_lotus = || format!("{} answers {status}, and not as a miner does", self.url);
         let reply: Reply = serde_json::from_slice(&body).map_err(|_| anyhow!(not_lotus()))?;
         match reply.error {
@@ -95,47 +107,45 @@ impl Miner {
                 bail!(Refusal::Token)
             }
             Some(Failure { message }) => bail!(Refusal::Call(self.scrub(&message))),
-            None => T::deserialize(reply.result).map_err(|_| anyhow!(not_lotus())),
+            None => serde_json::from_str(reply.result.map_or("null", RawValue::get))
+                .map_err(|_| anyhow!(not_lotus())),
         }
     }
 
-    /// Has a storage server read one sector.
-    pub(crate) async fn vanilla_proof(
-        &self,
-        base_url: &str,
-        request: &Value,
-        limit: Duration,
-    ) -> Result<Vec<u8>> {
-        let url = format!("{base_url}/vanilla/single");
-        let (status, body) = self.post(&url, request, limit).await?;
-        let text = || self.scrub(&String::from_utf8_lossy(&body));
-        ensure!(status == StatusCode::OK, "{url} answers {status}: {}", text());
-        Ok(body)
-    }
-
-    async fn post(
+    /// Posts `body` to a storage server, or gets `url` if there is none. It has no time limit.
+    pub(crate) async fn ask_storage(
         &self,
         url: &str,
-        body: &Value,
-        limit: Duration,
+        body: Option<&Value>,
     ) -> Result<(StatusCode, Vec<u8>)> {
+        let request = match body {
+            Some(body) => with_json(self.storage_client.post(url), body),
+            None => self.storage_client.get(url),
+        };
+        self.send(request, MAX_REPLY_BYTES).await
+    }
+
+    async fn send(&self, request: RequestBuilder, most: usize) -> Result<(StatusCode, Vec<u8>)> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", self.token))?;
         bearer.set_sensitive(true);
-        let request = self.client.post(url).timeout(limit).header(AUTHORIZATION, bearer);
-        let request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
-        let (mut reply, mut bytes) = (request.send().await?, Vec::new());
+        let mut reply = request.header(AUTHORIZATION, bearer).send().await?;
         ensure!(reply.status() != StatusCode::UNAUTHORIZED, Refusal::Token);
+        let mut bytes = Vec::new();
         while let Some(chunk) = reply.chunk().await? {
             bytes.extend_from_slice(&chunk);
-            ensure!(bytes.len() <= MAX_REPLY_BYTES, "{url} sent over {MAX_REPLY_BYTES} bytes");
+            ensure!(bytes.len() <= most, "{} sent over {most} bytes", reply.url());
         }
         Ok((reply.status(), bytes))
     }
 
     /// A server's error may quote the request's headers.
-    fn scrub(&self, text: &str) -> String {
+    pub(crate) fn scrub(&self, text: &str) -> String {
         brief(text.trim().replace(&self.token, "(token)"))
     }
+}
+
+fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
+    request.header(CONTENT_TYPE, "application/json").body(body.to_string())
 }
 
 /// Lotus takes a multiaddr or a URL, and a miner serves HTTP wherever it serves WebSocket.

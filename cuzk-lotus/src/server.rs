@@ -1,11 +1,12 @@
 //! HTTP. No body is read until the miner has vouched for its sender's token.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use axum::serve::{Listener, ListenerExt};
+use cuzk_daemon::Peer;
 use cuzk_filecoin::MAX_REQUEST_BYTES;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
@@ -19,16 +20,21 @@ use jsonrpsee::RpcModule;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use self::Rejection::Reply;
 use crate::api::{self, Api};
 use crate::miner::Refusal;
-use crate::{Role, Worker};
+use crate::offers::{Offers, Role};
+use crate::sealing::Sealing;
+use crate::worker::Worker;
 
 /// The largest request, in base64, with room for the rest of its call.
 const MAX_SEALING_BYTES: usize = MAX_REQUEST_BYTES / 3 * 4 + (1 << 20);
 /// A partition's challenges take under 1 MiB.
 const MAX_POST_BYTES: usize = 16 << 20;
+/// A call this small only asks how the worker is, and waits for no upload.
+const MAX_QUESTION_BYTES: u64 = 1024;
 const MAX_TOKEN_BYTES: usize = 4096;
 const MAX_CONNECTIONS: usize = 512;
 /// Go's client drops an idle connection after 90 s. Were this shorter, a call could meet a
@@ -40,26 +46,42 @@ const TOKEN_MEMORY: Duration = Duration::from_secs(60);
 /// So that strangers cannot flood the miner through its worker.
 const QUESTIONS_AT_ONCE: usize = 8;
 
-type Rejection = (StatusCode, &'static str);
+enum Rejection {
+    Reply(StatusCode, &'static str),
+    /// The miner takes a PoSt to another worker only if the connection fails.
+    HangUp,
+}
 
 pub struct Server {
     worker: Arc<Worker>,
+    offers: Arc<Offers>,
     roles: Vec<(Role, RpcModule<Api>)>,
+    /// The bytes of the sealing calls that are being received.
+    uploads: Semaphore,
     vouched: Mutex<HashMap<String, Instant>>,
     questions: Semaphore,
 }
 
 impl Server {
-    pub fn new(worker: &Arc<Worker>) -> Result<Arc<Self>> {
-        let sessions = worker.sessions.iter().enumerate();
-        let roles =
-            sessions.map(|(at, session)| Ok((session.role, api::module(worker.clone(), at)?)));
+    pub fn new(
+        worker: &Arc<Worker>,
+        offers: &Arc<Offers>,
+        sealing: &Arc<Sealing>,
+    ) -> Result<Arc<Self>> {
+        let methods = |role| Ok((role, api::module(role, worker, offers, sealing)?));
         Ok(Arc::new(Self {
-            roles: roles.collect::<Result<_>>()?,
+            roles: offers.roles().map(methods).collect::<Result<_>>()?,
             worker: worker.clone(),
+            offers: offers.clone(),
+            uploads: Semaphore::new(MAX_SEALING_BYTES),
             vouched: Mutex::default(),
             questions: Semaphore::new(QUESTIONS_AT_ONCE),
         }))
+    }
+
+    /// Whether a sector is on its way in.
+    pub fn is_receiving(&self) -> bool {
+        self.uploads.available_permits() < MAX_SEALING_BYTES
     }
 
     /// Serves until `stop`, and then until the open calls have their replies.
@@ -73,30 +95,32 @@ impl Server {
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener, open: &GracefulShutdown) {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                // Descriptors may have run out, and asking again at once would only spin.
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let _ = stream.set_nodelay(true);
+        // The others are for the storage servers, the journal and the daemon.
+        let descriptors =
+            rlimit::Resource::NOFILE.get_soft().map_or(usize::MAX, |all| all as usize / 4);
+        let most = MAX_CONNECTIONS.min(descriptors);
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let mut listener = cuzk_daemon::Limited::new(listener, most, Duration::MAX, || {});
+        loop {
+            let (stream, _) = listener.accept().await;
             let server = self.clone();
-            let service = service_fn(move |request| server.clone().reply(request));
+            let peer = stream.peer();
+            let service = service_fn(move |request| server.clone().reply(request, peer.clone()));
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
-            let connection = open.watch(http.serve_connection(TokioIo::new(stream), service));
-            tokio::spawn(async move { drop((connection.await, place)) });
+            tokio::spawn(open.watch(http.serve_connection(TokioIo::new(stream), service)));
         }
     }
 
     async fn reply(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let (status, kind, text) = match self.answer(request).await {
+        peer: Arc<Peer>,
+    ) -> Result<Response<Full<Bytes>>, &'static str> {
+        let (status, kind, text) = match self.answer(request, &peer).await {
             Ok(json) => (StatusCode::OK, "application/json", json),
-            Err((status, why)) => (status, "text/plain", why.to_owned()),
+            Err(Rejection::Reply(status, why)) => (status, "text/plain", why.to_owned()),
+            Err(Rejection::HangUp) => return Err("the task is not on offer"),
         };
         let mut response = Response::new(Full::from(text));
         *response.status_mut() = status;
@@ -104,25 +128,40 @@ impl Server {
         Ok(response)
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<String, Rejection> {
+    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Result<String, Rejection> {
+        let _call = peer.calls.enter();
         let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
         let token = header.and_then(|value| value.strip_prefix("Bearer "));
         let token = token.filter(|token| token.len() <= MAX_TOKEN_BYTES);
-        self.vouch(token.ok_or((StatusCode::UNAUTHORIZED, "the call has no token"))?).await?;
+        self.vouch(token.ok_or(Reply(StatusCode::UNAUTHORIZED, "the call has no token"))?).await?;
+        // From here on its connection is never closed to make room.
+        let _vouched = peer.whole_calls.enter();
 
         let found = self.roles.iter().find(|(role, _)| role.path() == request.uri().path());
-        let (role, methods) = found.ok_or((StatusCode::NOT_FOUND, "no worker has this path"))?;
+        let (role, methods) =
+            found.ok_or(Reply(StatusCode::NOT_FOUND, "no worker has this path"))?;
         let limit = if *role == Role::Sealing { MAX_SEALING_BYTES } else { MAX_POST_BYTES };
-        let too_large = (StatusCode::PAYLOAD_TOO_LARGE, "the call is too large, or was cut short");
-        if request.body().size_hint().lower() > limit as u64 {
-            return Err(too_large);
+        let too_large =
+            || Reply(StatusCode::PAYLOAD_TOO_LARGE, "the call is too large, or was cut short");
+        let size = request.body().size_hint();
+        if size.lower() > limit as u64 {
+            return Err(too_large());
         }
+        let bytes = size.exact().unwrap_or(limit as u64);
+        let _room = match *role == Role::Sealing && bytes > MAX_QUESTION_BYTES {
+            true => self.uploads.acquire_many(bytes as u32).await.ok(),
+            false => None,
+        };
         let body = timeout(UPLOAD_LIMIT, Limited::new(request.into_body(), limit).collect()).await;
-        let body = body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the call came too slowly"))?;
-        let body = body.map_err(|_| too_large)?.to_bytes();
-        let malformed = (StatusCode::BAD_REQUEST, "the call is not JSON-RPC");
-        let text = str::from_utf8(&body).map_err(|_| malformed)?;
-        let (reply, _) = methods.raw_json_request(text, 1).await.map_err(|_| malformed)?;
+        let body =
+            body.map_err(|_| Reply(StatusCode::REQUEST_TIMEOUT, "the call came too slowly"))?;
+        let body = body.map_err(|_| too_large())?.to_bytes();
+        let malformed = || Reply(StatusCode::BAD_REQUEST, "the call is not JSON-RPC");
+        let text = str::from_utf8(&body).map_err(|_| malformed())?;
+        if *role != Role::Sealing && self.offers.able(*role).is_empty() && is_post(text) {
+            return Err(Rejection::HangUp);
+        }
+        let (reply, _) = methods.raw_json_request(text, 1).await.map_err(|_| malformed())?;
         Ok(reply.get().to_owned())
     }
 
@@ -134,18 +173,25 @@ impl Server {
         }
         let _turn = self.questions.acquire().await;
         let refused =
-            (StatusCode::UNAUTHORIZED, "the miner does not vouch for this token as admin");
+            || Reply(StatusCode::UNAUTHORIZED, "the miner does not vouch for this token as admin");
         let rights = self.worker.miner.call::<Option<Vec<String>>>("AuthVerify", [token]).await;
         let rights = rights.map_err(|cause| match cause.downcast_ref() {
-            Some(Refusal::Call(_)) => refused,
-            _ => (StatusCode::SERVICE_UNAVAILABLE, "the miner cannot be asked about this token"),
+            Some(Refusal::Call(_)) => refused(),
+            _ => {
+                Reply(StatusCode::SERVICE_UNAVAILABLE, "the miner cannot be asked about this token")
+            }
         })?;
         if !rights.into_iter().flatten().any(|right| right == "admin") {
-            return Err(refused);
+            return Err(refused());
         }
         let mut vouched = self.vouched.lock();
         vouched.retain(|_, asked| is_fresh(asked));
         vouched.insert(token.to_owned(), Instant::now());
         Ok(())
     }
+}
+
+fn is_post(call: &str) -> bool {
+    let call = serde_json::from_str::<jsonrpsee::types::Request>(call);
+    call.is_ok_and(|call| call.method.starts_with("Filecoin.Generate"))
 }

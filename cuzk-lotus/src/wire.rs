@@ -56,7 +56,7 @@ pub fn commitment(text: &str) -> Result<[u8; 32]> {
     cid.hash().digest().try_into().with_context(|| format!("{cid} does not hold 32 bytes"))
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct SectorId {
     pub miner: u64,
@@ -71,7 +71,7 @@ pub struct SectorRef {
     pub seal_proof: u64,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CallId {
     #[serde(rename = "Sector")]
     pub sector: SectorId,
@@ -79,7 +79,7 @@ pub struct CallId {
     pub id: Uuid,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct CallError {
     pub code: u32,
@@ -117,12 +117,6 @@ pub struct WindowPostResult {
     pub proof: PostProof,
     #[serde(rename = "Skipped")]
     pub skipped: Vec<SectorId>,
-}
-
-#[derive(Deserialize)]
-pub struct Storage {
-    #[serde(rename = "BaseURLs")]
-    pub base_urls: Option<Vec<String>>,
 }
 
 /// One line of bounded length, for a log or a reply.

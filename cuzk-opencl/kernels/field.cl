@@ -41,3 +41,8 @@ PRODUCT fp fp_square(fp a) { return fp_products(a, a, a, a, true, false); }
 
 // One reduction serves both products, since 2p^2 is below Rp.
 PRODUCT fp fp_mul_add(fp a, fp b, fp c, fp d) { return fp_products(a, b, c, d, false, true); }
+
+// Nothing is left loose here.
+#define fp_mul_loose fp_mul
+#define fp_square_loose fp_square
+INLINE fp fp_tighten(fp a) { return a; }

@@ -8,8 +8,10 @@ use cuzk_core::{Device, Error, Result};
 use cuzk_gpu::Options;
 use cuzk_gpu::driver::{ALIGNMENT, Arg, Driver, Kernel, Properties, Queue, Span, Unit};
 use opencl3::context::Context;
-use opencl3::device::Device as ClDevice;
-use opencl3::error_codes::ClError;
+use opencl3::device::{CL_DEVICE_TYPE_GPU, Device as ClDevice};
+use opencl3::error_codes::{
+    CL_INVALID_BUFFER_SIZE, CL_MAP_FAILURE, CL_OUT_OF_HOST_MEMORY, ClError,
+};
 use opencl3::event::Event;
 use opencl3::kernel::Kernel as ClKernel;
 use opencl3::memory::{
@@ -18,14 +20,17 @@ use opencl3::memory::{
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
 use parking_lot::Mutex;
 
-use crate::failure::{self, TrialQueue, completed, lacks_memory, refuses_allocation};
+use crate::failure::{self, TrialQueue, completed, lacks_memory, refuses_allocation, unavailable};
 use crate::ledger::{self, Claim, GPU_RESERVE};
 use crate::program::Compiler;
 use crate::queue::TrackedQueue;
-use crate::{is_gpu, unavailable};
 
 /// Enough to keep any card's memory busy.
 const ZEROING_THREADS: usize = 1 << 18;
+
+pub(crate) fn is_gpu(handle: &ClDevice) -> bool {
+    handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0)
+}
 
 /// One device, with the kernels built.
 pub struct OpenClDriver {
@@ -118,6 +123,8 @@ impl OpenClDriver {
         move |cause| {
             if self.trials.is_lost(&self.context) {
                 Error::DeviceLost(failure::describe(&cause, action))
+            } else if cause.0 == CL_OUT_OF_HOST_MEMORY {
+                Error::OutOfHostMemory(action.to_owned())
             } else if lacks_memory(&cause) {
                 Error::OutOfDeviceMemory { needed: GPU_RESERVE, free: 0 }
             } else {
@@ -129,7 +136,9 @@ impl OpenClDriver {
     /// For the result of allocating `bytes`.
     fn not_allocated(&self, action: &'static str, bytes: usize) -> impl Fn(ClError) -> Error {
         move |cause| match (refuses_allocation(&cause), self.failed(action)(cause)) {
-            (false, error) | (_, error @ Error::DeviceLost(_)) => error,
+            (false, error) | (_, error @ (Error::DeviceLost(_) | Error::OutOfHostMemory(_))) => {
+                error
+            }
             (true, _) => {
                 // A figure that says there was room has not counted other programs.
                 let free = self.free_memory().filter(|&free| free < bytes as u64).unwrap_or(0);
@@ -144,7 +153,8 @@ impl OpenClDriver {
 /// Even copies use one: OpenCL does not define a copy to a buffer whose sub-buffers are in use.
 fn view(span: &Span<'_, OpenClDriver>) -> opencl3::Result<(Buffer<u8>, usize)> {
     let skipped = span.offset % ALIGNMENT;
-    let (start, len) = (span.offset - skipped, skipped + span.len);
+    let start = span.offset - skipped;
+    let len = skipped + span.len;
     // SAFETY: the driver checks the range.
     let view = unsafe { span.buffer.memory.create_sub_buffer(CL_MEM_READ_WRITE, start, len) }?;
     Ok((view, skipped))
@@ -222,9 +232,16 @@ impl Driver for OpenClDriver {
     }
 
     fn staging(&self, len: usize) -> Result<Mapped> {
-        let pinning = self.not_allocated("pinning host memory", len);
-        let buffer = self.buffer(CL_MEM_ALLOC_HOST_PTR, len).map_err(&pinning)?;
-        let (access, mut start) = (CL_MAP_READ | CL_MAP_WRITE, ptr::null_mut());
+        // Some drivers take card memory for such a buffer too, so the other codes are the card's.
+        let pinning = |cause: ClError| match cause.0 {
+            CL_MAP_FAILURE | CL_INVALID_BUFFER_SIZE => {
+                Error::OutOfHostMemory(format!("pinning {} MiB", len.div_ceil(1 << 20)))
+            }
+            _ => self.not_allocated("pinning host memory", len)(cause),
+        };
+        let buffer = self.buffer(CL_MEM_ALLOC_HOST_PTR, len).map_err(pinning)?;
+        let access = CL_MAP_READ | CL_MAP_WRITE;
+        let mut start = ptr::null_mut();
         // SAFETY: the range is the whole buffer.
         let mapping = self.trials.run(&self.context, |queue| unsafe {
             queue.enqueue_map_buffer(&buffer, CL_BLOCKING, access, 0, len, &mut start, &[])
@@ -254,7 +271,8 @@ impl Driver for OpenClDriver {
     }
 
     fn zero(&self, queue: Queue, span: Span<'_, Self>) -> Result<()> {
-        let (kernel, zeroing) = (self.zero_words.lock(), self.failed("zeroing memory"));
+        let kernel = self.zero_words.lock();
+        let zeroing = self.failed("zeroing memory");
         let (view, skipped) = view(&span).map_err(&zeroing)?;
         let group_size = self.properties.group_size;
         let threads = (span.len / 4).min(ZEROING_THREADS).next_multiple_of(group_size);
@@ -276,7 +294,8 @@ impl Driver for OpenClDriver {
         args: &[Arg<'_, Self>],
     ) -> Result<()> {
         let kernels = self.kernels.lock();
-        let (handle, launching) = (&kernels[&kernel], self.failed(kernel.name));
+        let handle = &kernels[&kernel];
+        let launching = self.failed(kernel.name);
         // OpenCL has no pointers into buffers, so each span becomes a sub-buffer until it is enqueued.
         let mut views = Vec::new();
         for (index, arg) in (0..).zip(args) {

@@ -44,6 +44,10 @@ pub(crate) fn opening(action: &'static str) -> impl Fn(ClError) -> Error {
     }
 }
 
+pub(crate) fn unavailable(cause: String) -> Error {
+    Error::Unavailable { backend: "opencl", cause }
+}
+
 /// Waits for a command. If it fails, this gives the command's own code, which the wait does not.
 pub(crate) fn completed(event: &Event) -> opencl3::Result<()> {
     event.wait().map_err(|cause| match event.command_execution_status() {

@@ -10,13 +10,15 @@ mod ledger;
 mod program;
 mod queue;
 
-use cuzk_core::{Device, Error, Result};
+use cuzk_core::{Device, Result};
 use cuzk_gpu::{Gpu, Options};
-use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as ClDevice};
+use opencl3::device::{CL_DEVICE_TYPE_ALL, Device as ClDevice};
 use opencl3::platform::get_platforms;
 use parking_lot::Mutex;
 
-pub use driver::OpenClDriver;
+pub use crate::driver::OpenClDriver;
+use crate::driver::is_gpu;
+use crate::failure::unavailable;
 
 /// The backend on one OpenCL device.
 pub type OpenCl = Gpu<OpenClDriver>;
@@ -79,20 +81,12 @@ fn handles() -> Result<Vec<ClDevice>> {
     }
 }
 
-fn is_gpu(handle: &ClDevice) -> bool {
-    handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0)
-}
-
 fn describe(index: usize, handle: &ClDevice) -> Result<Device> {
     let name = handle.name().map_err(failure::opening("describing the device"))?;
     let mut device = Device::new("opencl", name, index);
     device.integrated = is_gpu(handle) && handle.host_unified_memory().unwrap_or(false);
     device.uuid = handle.uuid_khr().ok();
     Ok(device)
-}
-
-fn unavailable(cause: String) -> Error {
-    Error::Unavailable { backend: "opencl", cause }
 }
 
 #[cfg(test)]

@@ -65,7 +65,8 @@ impl Compiler<'_> {
     }
 
     fn program(&self, unit: Unit, group_size: usize) -> Result<Program> {
-        let (device, asking) = (&self.device, opening("describing the device"));
+        let device = &self.device;
+        let asking = opening("describing the device");
         // Other drivers can run NVIDIA's cards, and only its own takes PTX.
         let takes_ptx = device.vendor_id().map_err(&asking)? == NVIDIA
             && device.extensions().map_err(&asking)?.contains("cl_nv_compiler_options");
@@ -84,7 +85,8 @@ impl Compiler<'_> {
 
     /// From the cache, if it has this source for this device and driver.
     fn compile(&self, name: &str, source: &str, flags: &str) -> Result<Program> {
-        let (device, asking) = (&self.device, opening("describing the device"));
+        let device = &self.device;
+        let asking = opening("describing the device");
         let identity = [device.name(), device.version(), device.driver_version()]
             .into_iter()
             .collect::<std::result::Result<Vec<_>, _>>()

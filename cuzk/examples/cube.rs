@@ -24,6 +24,6 @@ fn main() -> cuzk::Result<()> {
 
     let verifier = prepare_verifying_key(prover.verifying_key());
     assert!(verify_proof(&verifier, &proof, &[Scalar::from(27)])?);
-    println!("proved that 27 has a cube root");
+    println!("proved on {} that 27 has a cube root", prover.device());
     Ok(())
 }

@@ -4,7 +4,6 @@
 //! `cargo run --release --example sha_chain -- HASHES PROOFS [KEY]`. 160 hashes are about 2^22
 //! rows. The key is saved in the file KEY, for other provers to be timed with.
 
-use std::io::Write;
 use std::time::Instant;
 
 use cuzk::bellperson::gadgets::boolean::{AllocatedBit, Boolean};
@@ -30,7 +29,8 @@ impl Blocks for Chain {
         self,
         cs: &mut CS,
     ) -> Result<Vec<Self::Block>, SynthesisError> {
-        let (mut digest, mut digests) = (self.secret, Vec::new());
+        let mut digest = self.secret;
+        let mut digests = Vec::new();
         for index in 0..=self.hashes {
             let values = digest.map(|digest| bytes_to_bits(&digest));
             let bit = |at: usize| {
@@ -67,17 +67,22 @@ fn booleans(bits: &[AllocatedBit]) -> Vec<Boolean> {
 
 /// Times the loading of the key, one proof, and `count` proofs. Each is verified.
 fn time<C: Instance + 'static>(
-    (name, write): (&str, fn(Chain) -> C),
+    name: &str,
+    write: fn(Chain) -> C,
     key: &CircuitProver,
-    (hashes, count): (usize, u8),
+    hashes: usize,
+    count: u8,
 ) -> cuzk::Result<()> {
-    let (device, began) = (cuzk::open(cuzk::BackendChoice::Auto)?.value, Instant::now());
+    let device = cuzk::open(cuzk::BackendChoice::Auto)?.value;
+    let began = Instant::now();
     let blank = move || write(Chain { secret: None, hashes });
     let prover = CircuitProver::new(device, key.parameters().clone(), blank)?;
     let instance = |seed| write(Chain { secret: Some([seed; 32]), hashes });
-    let (loading, began) = (began.elapsed(), Instant::now());
+    let loading = began.elapsed();
+    let began = Instant::now();
     prover.prove(instance(0))?;
-    let (one, began) = (began.elapsed(), Instant::now());
+    let one = began.elapsed();
+    let began = Instant::now();
     prover
         .prove_many((1..=count).map(instance))
         .into_iter()
@@ -91,12 +96,13 @@ fn time<C: Instance + 'static>(
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let argument = |index, default: &str| std::env::args().nth(index).unwrap_or(default.to_owned());
-    let size @ (hashes, _) = (argument(1, "8").parse()?, argument(2, "4").parse()?);
+    let hashes = argument(1, "8").parse()?;
+    let count = argument(2, "4").parse()?;
     // One key serves both forms, since they are one circuit.
     let key = CircuitProver::generate(move || Repeated(Chain { secret: None, hashes }))?;
     if let Some(path) = std::env::args_os().nth(3) {
-        std::fs::File::create_new(path)?.write_all(key.parameters().as_bytes())?;
+        key.parameters().save(path)?;
     }
-    time(("written out", |chain| Repeated(chain).written_out()), &key, size)?;
-    Ok(time(("repeated", Repeated), &key, size)?)
+    time("written out", |chain| Repeated(chain).written_out(), &key, hashes, count)?;
+    Ok(time("repeated", Repeated, &key, hashes, count)?)
 }

@@ -2,34 +2,30 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
 
+use cuzk_batch::{Config, Job, Key, Scheduler};
 use cuzk_core::{
-    Destination, Error, Instance, LoadedKey, Parameters, Progress, Proof, Prover, Result, Shape,
-    Task, Trapdoor, VerifyingKey,
+    Destination, Device, Error, Instance, Parameters, Progress, Proof, Prover, Result, Scalar,
+    Shape, Synthesis, Trapdoor, VerifyingKey, Witness,
 };
 use futures::executor::block_on;
 use parking_lot::Mutex;
+use rayon::ThreadPoolBuilder;
 
-use crate::BackendChoice;
-
-/// How long a proof waits while other programs leave it no room on the card.
-const ROOM_WAIT: Duration = Duration::from_secs(600);
-const ROOM_RETRY: Duration = Duration::from_secs(1);
+use crate::select::{BackendChoice, open};
 
 /// Proves instances of one circuit. Calls block, and may come from many threads at once.
 ///
 /// Each constructor takes `blank`, which builds the circuit without its values. It is called once
 /// to record the constraints, and again only to name one that a witness fails.
 pub struct CircuitProver {
-    // Dropped before its prover.
-    key: Arc<dyn LoadedKey>,
-    prover: Arc<dyn Prover>,
+    scheduler: Scheduler,
+    key: Key,
     parameters: Parameters,
+    device: Device,
+    passed_over: Vec<Error>,
     name_of: Box<dyn Fn(usize) -> Option<String> + Send + Sync>,
-    has_proved: AtomicBool,
 }
 
 impl CircuitProver {
@@ -39,7 +35,8 @@ impl CircuitProver {
         blank: impl Fn() -> C + Send + Sync + 'static,
     ) -> Result<Self> {
         let parameters = Parameters::open(path)?;
-        Self::new(crate::open(BackendChoice::Auto)?.value, parameters, blank)
+        let chosen = open(BackendChoice::Auto)?;
+        Ok(Self { passed_over: chosen.passed_over, ..Self::new(chosen.value, parameters, blank)? })
     }
 
     /// Loads any key on a prover of your choice, from [`open`](crate::open).
@@ -57,51 +54,68 @@ impl CircuitProver {
         shape: Arc<Shape>,
         blank: impl Fn() -> C + Send + Sync + 'static,
     ) -> Result<Self> {
-        let key = block_on(prover.load(shape, parameters.clone()))?;
+        let device = prover.device();
+        let scheduler = Scheduler::new(config()?, [prover]).map_err(cause_of)?;
+        let same_parameters = parameters.clone();
+        let key =
+            Key::new("circuit", move || Ok(shape.clone()), move || Ok(same_parameters.clone()));
+        scheduler.preload(&key).and_then(block_on).map_err(cause_of)?;
         let name_of = Box::new(move |row| blank().constraint_name(row));
-        Ok(Self { key, prover, parameters, name_of, has_proved: false.into() })
+        Ok(Self { scheduler, key, parameters, device, passed_over: Vec::new(), name_of })
     }
 
     /// Makes a development key in memory, on the fastest device that works. Its secrets are random
     /// and are not kept, but nobody else can know that, so a real deployment needs a ceremony.
     pub fn generate<C: Instance>(blank: impl Fn() -> C + Send + Sync + 'static) -> Result<Self> {
-        let (prover, shape) =
-            (crate::open(BackendChoice::Auto)?.value, Arc::new(blank().record()?));
+        let chosen = open(BackendChoice::Auto)?;
+        let shape = Arc::new(blank().record()?);
         let trapdoor = Trapdoor::random(rand::rngs::OsRng);
-        let making =
-            prover.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
-        Self::with_shape(prover.clone(), block_on(making)?, shape, blank)
+        let making = chosen.value.generate(
+            shape.clone(),
+            trapdoor,
+            Destination::Memory,
+            Progress::default(),
+        );
+        let parameters = block_on(making)?;
+        let prover = Self::with_shape(chosen.value, parameters, shape, blank)?;
+        Ok(Self { passed_over: chosen.passed_over, ..prover })
     }
 
-    /// The key. [`Parameters::as_bytes`] gives the contents of its `.params` file.
+    /// The key. [`Parameters::save`] writes its `.params` file.
     pub fn parameters(&self) -> &Parameters {
         &self.parameters
     }
 
     /// The key that checks this prover's proofs.
     pub fn verifying_key(&self) -> &VerifyingKey {
-        self.key.verifying_key()
+        self.parameters.verifying_key()
     }
 
-    /// Computes the witness on this thread, proves it, and verifies the proof. If other programs
+    /// The device that it proves on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Why each faster backend was not used. It is empty if the device was given to [`Self::new`].
+    pub fn passed_over(&self) -> &[Error] {
+        &self.passed_over
+    }
+
+    /// Computes the witness on this thread, proves it, and verifies the proof.
+    ///
+    /// A proof that fails for no fault of the witness is tried three times. If other programs
     /// have filled the card, it waits for up to ten minutes.
     pub fn prove(&self, circuit: impl Instance) -> Result<Proof> {
-        let (task, began) = (Task::new(circuit.witness()?), Instant::now());
-        loop {
-            let proofs = block_on(self.prover.prove(&self.key, vec![task.clone()]));
-            match proofs.into_iter().next().unwrap_or(Err(Error::Cancelled)) {
-                Err(Error::OutOfDeviceMemory { .. })
-                    if self.prover.memory().is_some() && began.elapsed() < ROOM_WAIT =>
-                {
-                    thread::sleep(ROOM_RETRY)
-                }
-                Err(error) => return Err(self.explain(error)),
-                Ok(proof) => {
-                    self.has_proved.store(true, Ordering::Relaxed);
-                    return Ok(proof);
-                }
-            }
-        }
+        self.prove_with_inputs(circuit).map(|(proof, _)| proof)
+    }
+
+    /// The same, and also gives the public inputs, in the order in which a verifier takes them.
+    pub fn prove_with_inputs(&self, circuit: impl Instance) -> Result<(Proof, Vec<Scalar>)> {
+        let witness = circuit.witness()?;
+        let inputs = witness.public_inputs().to_vec();
+        let job = Job::new(&self.key, Arc::new(Computed(Mutex::new(Some(witness)))));
+        let proved = self.scheduler.submit(job).and_then(block_on);
+        Ok((proved.map_err(|error| self.explain(error))?.proofs.remove(0), inputs))
     }
 
     /// Proves each instance, in their order. One that fails costs no other.
@@ -132,15 +146,48 @@ impl CircuitProver {
         proofs.into_iter().map(|(_, proof)| proof).collect()
     }
 
-    fn explain(&self, error: Error) -> Error {
-        match error {
-            Error::Unsatisfied { row } => {
+    fn explain(&self, error: cuzk_batch::Error) -> Error {
+        match cause_of(error) {
+            error @ Error::Unsatisfied { row } => {
                 (self.name_of)(row).map_or(error, |path| Error::UnsatisfiedAt { row, path })
             }
-            Error::InvalidProof if !self.has_proved.load(Ordering::Relaxed) => {
-                Error::KeyNeverWorked
-            }
+            // The scheduler gives this only for a key that has never given a good proof.
+            Error::InvalidProof => Error::KeyNeverWorked,
             other => other,
         }
+    }
+}
+
+/// Callers compute the witnesses, so the scheduler needs only one thread to hand them on.
+fn config() -> Result<Config> {
+    let pool = ThreadPoolBuilder::new().num_threads(1).build();
+    let pool = pool.map_err(|cause| Error::Host(format!("cannot start a thread: {cause}")))?;
+    let mut config = Config::default();
+    config.synthesis_pool = Some(Arc::new(pool));
+    config.critical_pool = config.synthesis_pool.clone();
+    config.max_jobs = usize::MAX;
+    Ok(config)
+}
+
+/// A witness that is ready. A scheduler with no memory budget asks for it only once.
+struct Computed(Mutex<Option<Witness>>);
+
+impl Synthesis for Computed {
+    fn partitions(&self) -> usize {
+        1
+    }
+
+    fn witness(&self, _partition: usize) -> Result<Witness> {
+        self.0.lock().take().ok_or(Error::Cancelled)
+    }
+}
+
+fn cause_of(error: cuzk_batch::Error) -> Error {
+    use cuzk_batch::Error::{Device, Host, Input, Key, NoDevice, Panic};
+    match error {
+        Input { cause, .. } | Key { cause, .. } | Device { cause, .. } | Host(cause) => cause,
+        Panic => Error::Panic,
+        NoDevice => Error::Device(error.to_string()),
+        other => Error::Host(other.to_string()),
     }
 }

@@ -17,9 +17,11 @@ mod select;
 
 pub use circuit_prover::CircuitProver;
 pub use cuzk_batch as batch;
+#[doc(hidden)]
+pub use cuzk_core::host;
 pub use cuzk_core::{
-    Blinding, Blocks, Cancel, Destination, Device, DeviceMemory, Error, Gadgets, Instance,
-    LoadedKey, Parameters, Placement, Progress, Proof, Prover, Relation, Repeated, Result, Scalar,
+    Blame, Blinding, Blocks, Cancel, Destination, Device, DeviceMemory, Error, Instance, LoadedKey,
+    Origin, Parameters, Placement, Progress, Proof, Prover, Relation, Repeated, Result, Scalar,
     Shape, Synthesis, Task, Trapdoor, VerifyingKey, Witness, read_verifying_key,
     write_verifying_key,
 };

@@ -213,7 +213,9 @@ impl Options {
 fn list(backend: BackendChoice, choice: BackendChoice) -> Result<Vec<Device>> {
     let devices: Result<Vec<Device>> = match (backend, choice) {
         #[cfg(feature = "cpu")]
-        (BackendChoice::Cpu, _) => Ok(vec![cuzk_cpu::Cpu::default().device()]),
+        (BackendChoice::Cpu, _) => {
+            Ok(vec![cuzk_core::backend::Hardware::device(&cuzk_cpu::Cpu::default())])
+        }
         #[cfg(feature = "cuda")]
         (BackendChoice::Cuda, _) => cuzk_cuda::devices(),
         #[cfg(feature = "opencl")]

@@ -63,7 +63,8 @@ fn msm(criterion: &mut Criterion, backends: &Backends, curve: GroupId, log_size:
     for (name, subject) in backends {
         let loaded = LazyCell::new(|| subject.msm(curve, &points.bytes, &scalars).unwrap());
         group.bench_function(*name, |bencher| {
-            let (run, expected) = (&*loaded, *expected);
+            let run = &*loaded;
+            let expected = *expected;
             bencher.iter(|| assert_eq!(run().unwrap(), expected));
         });
     }
@@ -117,7 +118,8 @@ fn proof<'a>(
 ) {
     let shape = LazyCell::new(|| Arc::new(request().circuit().shape().unwrap()));
     let parameters = LazyCell::new(|| {
-        let (fastest, trapdoor) = (backends[0].1.prover(), Trapdoor::from_seed(0));
+        let fastest = backends[0].1.prover();
+        let trapdoor = Trapdoor::from_seed(0);
         block_on(fastest.generate(
             shape.clone(),
             trapdoor,
@@ -132,7 +134,8 @@ fn proof<'a>(
         let key =
             LazyCell::new(|| block_on(prover.load(shape.clone(), parameters.clone())).unwrap());
         group.bench_function(*name, |bencher| {
-            let (key, request) = (&*key, request());
+            let key = &*key;
+            let request = request();
             bencher.iter(|| {
                 let task = Task::new(request.witness(0).unwrap());
                 block_on(prover.prove(key, vec![task])).remove(0).unwrap()

@@ -25,7 +25,7 @@ type fixture struct {
 	VanillaProofs [][]byte `json:"vanilla_proofs"`
 }
 
-func fixtureOf(b *testing.B, circuit string, number int) (f fixture) {
+func fixtureOf(b testing.TB, circuit string, number int) (f fixture) {
 	file := filepath.Join(b.TempDir(), "request")
 	require.NoError(b, program("cuzk", "fixture", circuit, "--sector", strconv.Itoa(number), "--out", file).Run())
 	require.NoError(b, json.Unmarshal(must(os.ReadFile(file)), &f))

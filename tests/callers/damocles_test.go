@@ -40,26 +40,19 @@ func postTask(proofType string, sectors []sector) object {
 	return object{"miner_id": minerID, "proof_type": proofType, "replicas": replicas, "seed": [32]byte(randomness)}
 }
 
-// numbers is how Rust writes bytes, where Go would write base64.
-func numbers(bytes []byte) (list []uint16) {
-	for _, value := range bytes {
-		list = append(list, uint16(value))
-	}
-	return list
-}
-
+// This is damocles-manager's side. tests/damocles has damocles-worker's, with the sealing stages.
 func TestDamoclesGetsBothPoSts(t *testing.T) {
 	_, at := daemon(t, "127.0.0.1:0")
 	sectors := seal(t, 1, 2, 3, 4, 5, 6, 7)
 	sectors[1].lose(t)
 	sectors[4].corrupt(t)
 	good := slices.Concat(sectors[:1], sectors[2:4], sectors[5:])
-	for _, flags := range []string{"--backend=cpu", "--daemon=" + at} {
+	for _, flags := range [][]string{inProcess, {"--daemon", at}} {
 		var output struct {
 			Proofs [][]byte
 			Faults []abi.SectorNumber
 		}
-		window := processor(t, "window_post", flags)
+		window := processor(t, "window_post", flags...)
 		require.Empty(t, window(postTask("StackedDrgWindow2KiBV1_2", sectors), &output))
 		require.Equal(t, []abi.SectorNumber{2, 5}, output.Faults)
 		require.Empty(t, output.Proofs)
@@ -68,24 +61,9 @@ func TestDamoclesGetsBothPoSts(t *testing.T) {
 		require.Empty(t, output.Faults)
 		requireValidPoSt(t, windowPoSt, good, output.Proofs[0])
 
-		winning := processor(t, "winning_post", flags)
+		winning := processor(t, "winning_post", flags...)
 		require.Empty(t, winning(postTask("StackedDrgWinning2KiBV1", good[1:2]), &output))
 		requireValidPoSt(t, winningPoSt, good[1:2], output.Proofs[0])
 		require.Contains(t, winning(postTask("StackedDrgWinning2KiBV1", sectors[4:5]), nil), "sector 5 is faulty")
 	}
-}
-
-func TestDamoclesGetsBothSealingProofs(t *testing.T) {
-	commit, snap := sealingOf(t, "commit"), sealingOf(t, "update")
-	var output struct{ Proof []byte }
-	task := object{"c1out": json.RawMessage(commit.Phase1Out), "prover_id": [32]byte{0xe8, 7}, "sector_id": sealedSector, "miner_id": minerID}
-	require.Empty(t, processor(t, "c2", "--backend=cpu")(task, &output))
-	commit.requireValid(t, output.Proof)
-
-	task = object{
-		"registered_proof": "StackedDrg2KiBV1", "vannilla_proofs": [][]uint16{numbers(snap.VanillaProofs[0])},
-		"comm_r_old": numbers(snap.CommROld), "comm_r_new": numbers(snap.CommRNew), "comm_d_new": numbers(snap.CommDNew),
-	}
-	require.Empty(t, processor(t, "snap_prove", "--backend=cpu")(task, &output.Proof))
-	snap.requireValid(t, output.Proof)
 }

@@ -8,11 +8,16 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	commcid "github.com/filecoin-project/go-fil-commcid"
+	"github.com/filecoin-project/go-jsonrpc"
 	"github.com/filecoin-project/go-state-types/abi"
 	"github.com/filecoin-project/lotus/api"
 	"github.com/filecoin-project/lotus/storage/sealer/sealtasks"
@@ -84,16 +89,26 @@ func update(t *testing.T, w api.Worker, snap sealing) storiface.CallID {
 
 func (m *miner) requireProof(t *testing.T, call storiface.CallID, of sealing) {
 	t.Helper()
-	result := receive(t, m.results)
-	require.Equal(t, call, result.call)
-	require.Nil(t, result.err)
-	of.requireValid(t, result.proof)
+	m.requireProofs(t, []storiface.CallID{call}, of)
+}
+
+// requireProofs takes them in any order.
+func (m *miner) requireProofs(t *testing.T, calls []storiface.CallID, of sealing) {
+	t.Helper()
+	var answered []storiface.CallID
+	for range calls {
+		result := receive(t, m.results)
+		require.Nil(t, result.err)
+		of.requireValid(t, result.proof)
+		answered = append(answered, result.call)
+	}
+	require.ElementsMatch(t, calls, answered)
 }
 
 func TestLotusGetsEveryKindOfProof(t *testing.T) {
 	for name, flags := range map[string]func(*testing.T) []string{
-		"in process":       func(*testing.T) []string { return inProcess },
-		"through a daemon": func(t *testing.T) []string { _, at := daemon(t, "127.0.0.1:0"); return []string{"--daemon", at} },
+		"on its own daemon":      func(*testing.T) []string { return inProcess },
+		"through a named daemon": func(t *testing.T) []string { _, at := daemon(t, "127.0.0.1:0"); return []string{"--daemon", at} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, sectors := newMiner(t), seal(t, 1, 2, 3, 4, 5, 6, 7)
@@ -177,30 +192,58 @@ func TestLotusLosesNoSectorWhenEitherSideRestarts(t *testing.T) {
 	t.Log("the worker is killed with one result kept")
 	call = update(t, w, snap)
 	m.stop()
-	p.until(t, "the result is kept.*job="+call.ID.String())
+	p.until(t, "the result is kept.*call="+call.ID.String())
 	p.kill()
 	m.start()
 	p, w = restart()
 	m.requireProof(t, call, snap)
 
-	t.Log("the worker is killed during a proof")
-	call = update(t, w, snap)
+	t.Log("the worker is killed with two sectors open")
+	calls := []storiface.CallID{update(t, w, snap), update(t, w, snap)}
 	p.kill()
 	p, w = restart()
-	result := receive(t, m.results)
-	require.Equal(t, call, result.call)
-	require.Equal(t, storiface.ErrTempWorkerRestart, result.err.Code)
+	m.requireProofs(t, calls, snap)
 
-	t.Log("the worker is asked to stop during a proof")
+	t.Log("the worker is asked to stop during a proof, and another is started")
 	call = update(t, w, snap)
 	require.NoError(t, p.Process.Signal(syscall.SIGTERM))
 	p.until(t, "finishing")
+	second := worker(t, m.apiInfo(workerToken), state, append(inProcess, "--prove-replica-update2")...)
+	second.until(t, "waiting for the worker")
 	require.Empty(t, must(w.TaskTypes(t.Context())))
 	require.Equal(t, uuid.Nil, must(w.Session(t.Context())))
-	m.requireProof(t, call, snap)
+	// Lotus sends the sectors that it has prepared for a worker even after it has dropped it.
+	m.requireProofs(t, []storiface.CallID{call, update(t, w, snap)}, snap)
 	require.Equal(t, 0, p.exitCode(t))
+	m.workers(t, 1)
 	require.Empty(t, must(os.ReadDir(state+"/1000-0")))
 	require.Empty(t, m.results)
+}
+
+func TestLotusGetsAnAnswerForEachDamagedJournalEntry(t *testing.T) {
+	m, state, snap := newMiner(t), t.TempDir(), sealingOf(t, "update")
+	flags := append(inProcess, "--prove-replica-update2")
+	p := worker(t, m.apiInfo(workerToken), state, flags...)
+	w := m.workers(t, 1)[sealtasks.TTProveReplicaUpdate2]
+	flipped, cut := update(t, w, snap), update(t, w, snap)
+	m.stop()
+	p.until(t, "the result is kept.*call="+flipped.ID.String())
+	p.kill()
+
+	file := func(call storiface.CallID, ending string) string {
+		return fmt.Sprintf("%s/1000-0/ProveReplicaUpdate2_1000_%d_%s.%s", state, sealedSector, call.ID, ending)
+	}
+	proof := must(os.ReadFile(file(flipped, "proof")))
+	proof[len(proof)-1] ^= 1
+	require.NoError(t, os.WriteFile(file(flipped, "proof"), proof, 0o600))
+	require.NoError(t, os.RemoveAll(file(cut, "proof")))
+	require.NoError(t, os.Truncate(file(cut, "request"), 100))
+	m.start()
+	worker(t, m.apiInfo(workerToken), state, flags...)
+	result := receive(t, m.results)
+	require.Equal(t, cut, result.call)
+	require.Equal(t, storiface.ErrTempWorkerRestart, result.err.Code)
+	m.requireProof(t, flipped, snap)
 }
 
 func TestLotusWaitsOutADaemonThatRestarts(t *testing.T) {
@@ -211,13 +254,13 @@ func TestLotusWaitsOutADaemonThatRestarts(t *testing.T) {
 	call := update(t, w, snap)
 	first.until(t, "queued")
 	first.kill()
-	p.until(t, "taking no work")
+	p.until(t, "taking no snap work")
 	_, err := w.Session(t.Context())
 	require.ErrorContains(t, err, "cannot reach")
 
 	daemon(t, at)
 	m.requireProof(t, call, snap)
-	p.until(t, "taking work again")
+	p.until(t, "taking snap work again")
 	require.NotEqual(t, uuid.Nil, must(w.Session(t.Context())))
 }
 
@@ -249,12 +292,68 @@ func TestLotusTokensAndLimits(t *testing.T) {
 	require.ErrorContains(t, err, "is not a wpost proof")
 }
 
-func TestLotusIsOfferedNoTaskWithoutItsKey(t *testing.T) {
-	m := newMiner(t)
-	for flags, cause := range map[string]string{"--params=" + t.TempDir(): "no key file", "--device=0": "--allow-dev-params"} {
-		p := m.worker("--backend", "cpu", "--windowpost", flags)
-		require.Equal(t, 1, p.exitCode(t))
-		require.Contains(t, p.log(), cause)
+// keyFolder gives a folder with links to the shared keys whose names have this word.
+func keyFolder(t *testing.T, folder, word string) string {
+	for _, key := range must(filepath.Glob(filepath.Join(os.Getenv("FIL_PROOFS_PARAMETER_CACHE"), "*"+word+"*"))) {
+		require.NoError(t, os.Symlink(must(filepath.Abs(key)), filepath.Join(folder, filepath.Base(key))))
 	}
+	return folder
+}
+
+func TestLotusIsOfferedEachTaskOnlyWhileItsKeyWorks(t *testing.T) {
+	m, sectors, snap := newMiner(t), seal(t, 1), sealingOf(t, "update")
+	m.store(sectors, nil)
+	keys := keyFolder(t, t.TempDir(), "proof-of-spacetime")
+	p := m.worker(append(inProcess, "--params", keys, "--windowpost", "--prove-replica-update2")...)
+	post := m.workers(t, 1)[sealtasks.TTGenerateWindowPoSt]
+	p.until(t, "taking no snap work.*no key file")
+	proof, _ := proveWindow(t, post, windowPoSt, sectors)
+	requireValidPoSt(t, windowPoSt, sectors, proof)
 	require.Empty(t, m.joined)
+
+	t.Log("a sector that was assigned earlier waits for the key")
+	call := update(t, dialWorker(t, strings.Replace(post.url, "window-post", "sealing", 1), minerToken), snap)
+	p.until(t, "a sector waits for its key")
+	keyFolder(t, keys, "empty-sector-update")
+	require.Contains(t, m.workers(t, 1), sealtasks.TTProveReplicaUpdate2)
+	m.requireProof(t, call, snap)
+}
+
+func TestLotusTakesAPoStElsewhereWhileTheWorkerCannotProveIt(t *testing.T) {
+	m, sectors := newMiner(t), seal(t, 1)
+	m.store(sectors, nil)
+	prover, at := daemon(t, "127.0.0.1:0")
+	p := m.worker("--daemon", at, "--windowpost")
+	w := m.workers(t, 1)[sealtasks.TTGenerateWindowPoSt]
+	prover.kill()
+	p.until(t, "taking no wpost work")
+	_, err := w.GenerateWindowPoSt(t.Context(), windowPoSt, minerID, challenged(t, windowPoSt, sectors), 0, randomness)
+	// Lotus's PoSt scheduler tries its next worker after this error, and after no other.
+	require.ErrorAs(t, err, new(*jsonrpc.RPCConnectionError))
+}
+
+func TestLotusHasTwoOfSixPartitionsWorkedOnAtOnce(t *testing.T) {
+	m, sectors := newMiner(t), seal(t, 1, 2, 3, 4, 5, 6)
+	var reading, most atomic.Int32
+	m.store(sectors, func(_ context.Context, _ abi.SectorNumber, vanilla []byte) []byte {
+		if now := reading.Add(1); now > most.Load() {
+			most.Store(now)
+		}
+		defer reading.Add(-1)
+		time.Sleep(time.Second)
+		return vanilla
+	})
+	m.worker(append(inProcess, "--windowpost")...)
+	w := m.workers(t, 1)[sealtasks.TTGenerateWindowPoSt]
+	errs := make(chan error)
+	for index, one := range challenged(t, windowPoSt, sectors) {
+		go func() {
+			_, err := w.GenerateWindowPoSt(t.Context(), windowPoSt, minerID, []storiface.PostSectorChallenge{one}, index, randomness)
+			errs <- err
+		}()
+	}
+	for range sectors {
+		require.NoError(t, receive(t, errs))
+	}
+	require.LessOrEqual(t, most.Load(), int32(2))
 }

@@ -2,7 +2,6 @@ package callers
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -44,10 +43,13 @@ type miner struct {
 	joined     chan joinedWorker
 	results    chan returned
 
-	lock    sync.Mutex
-	sectors map[abi.SectorNumber]sector
-	// Changes what the storage server sends for a sector.
-	tamper func(ctx context.Context, number abi.SectorNumber, vanilla []byte) []byte
+	// The store in the miner's own process.
+	own *storage
+
+	lock     sync.Mutex
+	storages []*storage
+	// So many more calls of StorageFindSector get 503.
+	failingLookups int
 }
 
 type joinedWorker struct {
@@ -57,7 +59,10 @@ type joinedWorker struct {
 
 func newMiner(t testing.TB) *miner {
 	m := &miner{t: t, sectorSize: 2048, address: "127.0.0.1:0", joined: make(chan joinedWorker, 16), results: make(chan returned, 16)}
+	m.own = &storage{id: "own"}
+	m.storages = []*storage{m.own}
 	m.start()
+	m.own.set(func() { m.own.urls = []string{"http://" + m.address + "/remote"} })
 	t.Cleanup(m.stop)
 	return m
 }
@@ -98,6 +103,7 @@ func (m *miner) start() {
 	calls.ActorAddress = func(context.Context) (address.Address, error) { return address.NewIDAddress(uint64(minerID)) }
 	calls.ActorSectorSize = func(context.Context, address.Address) (abi.SectorSize, error) { return m.sectorSize, nil }
 	calls.WorkerConnect, calls.StorageFindSector = m.workerConnect, m.findSector
+	calls.StorageList, calls.StorageInfo, calls.StorageStat = m.listStorage, m.storageInfo, m.statStorage
 	calls.ReturnSealCommit2 = func(_ context.Context, call storiface.CallID, proof storiface.Proof, err *storiface.CallError) error {
 		m.results <- returned{call, proof, err}
 		return nil
@@ -109,8 +115,8 @@ func (m *miner) start() {
 
 	rpc, routes := jsonrpc.NewServer(jsonrpc.WithServerErrors(api.RPCErrors)), http.NewServeMux()
 	rpc.Register("Filecoin", api.PermissionedStorMinerAPI(&node))
-	routes.Handle("/rpc/v0", rpc)
-	routes.HandleFunc("POST /remote/vanilla/single", m.readSector)
+	routes.Handle("/rpc/v0", m.behindIndexOutage(rpc))
+	routes.Handle("/remote/", m.own.routes())
 	server := &http.Server{Handler: &auth.Handler{Verify: rights, Next: routes.ServeHTTP}}
 	m.server = server
 	go func() { _ = server.Serve(listener) }()
@@ -144,54 +150,5 @@ func (m *miner) workers(t testing.TB, count int) map[sealtasks.TaskType]joinedWo
 	return byTask
 }
 
-func (m *miner) store(sectors []sector, tamper func(context.Context, abi.SectorNumber, []byte) []byte) {
-	m.lock.Lock()
-	defer m.lock.Unlock()
-	m.sectors, m.tamper = map[abi.SectorNumber]sector{}, tamper
-	for _, s := range sectors {
-		m.sectors[s.Number] = s
-	}
-}
-
-// findSector names a server that lacks the sector before the one that has it.
-func (m *miner) findSector(_ context.Context, id abi.SectorID, files storiface.SectorFileType, _ abi.SectorSize, _ bool) ([]storiface.SectorStorageInfo, error) {
-	m.lock.Lock()
-	defer m.lock.Unlock()
-	wanted := storiface.FTSealed | storiface.FTCache
-	if isUpdated(id.Number) {
-		wanted = storiface.FTUpdate | storiface.FTUpdateCache
-	}
-	if _, isStored := m.sectors[id.Number]; !isStored || id.Miner != minerID || files != wanted {
-		return nil, nil
-	}
-	base := "http://" + m.address
-	return []storiface.SectorStorageInfo{{}, {BaseURLs: []string{base + "/elsewhere", base + "/remote"}}}, nil
-}
-
-// isUpdated says which sectors are filed as SnapDeals left them.
-func isUpdated(number abi.SectorNumber) bool { return number%2 == 0 }
-
-func (m *miner) readSector(reply http.ResponseWriter, request *http.Request) {
-	var call struct {
-		Miner     abi.ActorID
-		Sector    storiface.PostSectorChallenge
-		ProofType abi.RegisteredPoStProof
-	}
-	err := json.NewDecoder(request.Body).Decode(&call)
-	if err != nil || call.Miner != minerID || !auth.HasPerm(request.Context(), nil, api.PermAdmin) {
-		http.Error(reply, "refused", http.StatusUnauthorized)
-		return
-	}
-	m.lock.Lock()
-	stored, tamper := m.sectors[call.Sector.SectorNumber], m.tamper
-	m.lock.Unlock()
-	vanilla, err := vanillaProof(call.ProofType, stored, call.Sector.Challenge)
-	if err != nil {
-		http.Error(reply, fmt.Sprint(err, request.Header), http.StatusInternalServerError)
-		return
-	}
-	if tamper != nil {
-		vanilla = tamper(request.Context(), stored.Number, vanilla)
-	}
-	_, _ = reply.Write(vanilla)
-}
+// store puts these sectors, and no others, on the miner's own store.
+func (m *miner) store(sectors []sector, tamper tamper) { m.own.hold(sectors, tamper) }

@@ -136,6 +136,8 @@ type process struct {
 func start(t testing.TB, command *exec.Cmd) *process {
 	p := &process{Cmd: command, ended: make(chan struct{})}
 	command.Stderr = p
+	// A shared daemon that outlives its starter keeps the starter's log open.
+	command.WaitDelay = 2 * time.Second
 	require.NoError(t, command.Start())
 	go func() {
 		_ = command.Wait()

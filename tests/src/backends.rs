@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use clap::builder::PossibleValuesParser;
 use cuzk_core::backend::Backend;
 use cuzk_core::{Error, Result};
 use cuzk_cpu::Cpu;
@@ -16,11 +15,6 @@ pub type Open = fn(bool) -> Result<Vec<Configuration>>;
 /// Every backend by name, fastest first.
 pub const BACKENDS: &[(&str, Open)] =
     &[("cuda", cuda), ("opencl", opencl), ("opencl-portable", opencl_portable), ("cpu", cpu)];
-
-/// Accepts the name of a backend on a command line.
-pub fn backend_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(BACKENDS.iter().map(|(name, _)| name))
-}
 
 /// How much work a case is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,10 +42,17 @@ pub struct Configuration {
     pub subject: Box<dyn Subject>,
 }
 
+impl Configuration {
+    /// The ordinary configuration of the backend that `open` gives. Its argument is a limit on
+    /// the device's memory, which a backend with no memory of its own is never given.
+    pub fn of<B: Backend>(open: impl Fn(Option<u64>) -> Result<B> + 'static) -> Result<Self> {
+        let subject = Box::new(Rig::new(open, None)?);
+        Ok(Self { suffix: "", weights: Weight::Small..=Weight::Slow, emulated: false, subject })
+    }
+}
+
 fn cpu(_all: bool) -> Result<Vec<Configuration>> {
-    let subject = Box::new(Rig::new(|_| Ok(Cpu::default()), None)?);
-    let weights = Weight::Small..=Weight::Slow;
-    Ok(vec![Configuration { suffix: "", weights, emulated: false, subject }])
+    Ok(vec![Configuration::of(|_| Ok(Cpu::default()))?])
 }
 
 #[cfg(feature = "cuda")]
@@ -104,7 +105,8 @@ fn gpu<B: Backend>(
     ];
     let configure = |(suffix, weights, chunk_points, force_streaming, pair_rounds)| {
         let mut options = Options::default();
-        (options.chunk_points, options.force_streaming) = (chunk_points, force_streaming);
+        options.chunk_points = chunk_points;
+        options.force_streaming = force_streaming;
         options.pair_rounds = pair_rounds;
         // Just above the table of roots, so that workspaces come in several buffers.
         options.max_allocation = (suffix == "-streamed").then_some(20 << 20);

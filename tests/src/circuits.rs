@@ -45,7 +45,8 @@ impl RandomCircuit {
     /// The shape, from a recording of one block.
     pub fn compact_shape(self) -> Result<Shape> {
         let up_to = |copies| Recording::of(Self { copies, tail: 0, ..self }).map(|r| r.extent());
-        let (start, end) = (up_to(0)?, up_to(1)?);
+        let start = up_to(0)?;
+        let end = up_to(1)?;
         let recording = Recording::of(Self { copies: 1, ..self })?;
         recording.repeat(start..end, self.copies, |copy, aux| (aux + copy) % start.aux)
     }
@@ -88,7 +89,8 @@ struct Builder {
 
 impl Circuit<Scalar> for RandomCircuit {
     fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
-        let (structure, values) = (seeded(self.seed), seeded(!self.values));
+        let structure = seeded(self.seed);
+        let values = seeded(!self.values);
         let mut builder = Builder { circuit: self, structure, values, row: 0 };
         let mut header = Scope::default();
         builder.rows(cs, &mut header, 0, self.header)?;
@@ -158,7 +160,8 @@ impl Builder {
     fn combination(&mut self, scope: &Scope, one: Variable) -> (LinearCombination<Scalar>, Scalar) {
         let rng = &mut self.structure;
         let most = if rng.gen_ratio(1, 50) { self.circuit.long_row } else { 3 };
-        let (mut combination, mut sum) = (LinearCombination::zero(), Scalar::ZERO);
+        let mut combination = LinearCombination::zero();
+        let mut sum = Scalar::ZERO;
         for _ in 0..rng.gen_range(0..=most) {
             let pool = [&scope.inputs[..], &[]].get(rng.gen_range(0..8)).copied();
             let known = pool.unwrap_or(&scope.aux).choose(rng);

@@ -61,15 +61,16 @@ fn answer(call: Call) -> Result<Value> {
             json!(post::generate_fallback_sector_challenges(proof, &randomness, &numbers, PROVER)?)
         }
         Call::Vanilla { proof, sector: Sector { number, comm_r, folder }, leaves } => {
-            let (proof, [cache, file]) =
-                (registered(proof)?, ["cache", "replica"].map(|name| folder.join(name)));
+            let proof = registered(proof)?;
+            let [cache, file] = ["cache", "replica"].map(|name| folder.join(name));
             let replica = PrivateReplicaInfo::new(proof, comm_r, cache, file);
             let vanilla =
                 post::generate_single_vanilla_proof(proof, number.into(), &replica, &leaves);
             BASE64_STANDARD.encode(vanilla?).into()
         }
         Call::VerifyPost { proof, randomness, sectors, bytes } => {
-            let (proof, bytes) = (registered(proof)?, BASE64_STANDARD.decode(bytes)?);
+            let proof = registered(proof)?;
+            let bytes = BASE64_STANDARD.decode(bytes)?;
             let public = |it: &Sector| (it.number.into(), PublicReplicaInfo::new(proof, it.comm_r));
             let replicas: BTreeMap<_, _> = sectors.iter().map(public).collect();
             json!(match proof.typ() {

@@ -27,7 +27,8 @@ pub fn draws<T: Send>(
     draw: impl Fn(&mut ChaCha8Rng) -> T + Sync,
 ) -> Vec<T> {
     let run = |run: usize| {
-        let (mut rng, draw) = (seeded(seed), &draw);
+        let mut rng = seeded(seed);
+        let draw = &draw;
         rng.set_stream(run as u64 + 1);
         (0..RUN.min(count - run * RUN)).map(move |_| draw(&mut rng))
     };

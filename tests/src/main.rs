@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use clap::Parser;
+use cuzk_tests::backends::BACKENDS;
 use cuzk_tests::runner::{Options, run};
 
 fn main() -> anyhow::Result<ExitCode> {
-    run(&Options::parse())
+    run(&Options::parse(), BACKENDS)
 }

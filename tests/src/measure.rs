@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Parser;
 use cuzk_core::{Blinding, Parameters, Relation, Synthesis, Task};
 use cuzk_filecoin::Request;
-use cuzk_tests::backends::{BACKENDS, backend_names};
+use cuzk_tests::backends::BACKENDS;
 use futures::executor::block_on;
 
 /// Times cuzk on a PoRep request. The blinding is fixed, so that proofs can be compared.
@@ -23,7 +23,7 @@ struct Options {
     /// The .params file
     key: PathBuf,
     /// Where to prove
-    #[arg(long, value_parser = backend_names())]
+    #[arg(long, value_parser = clap::builder::PossibleValuesParser::new(BACKENDS.iter().map(|(name, _)| name)))]
     backend: String,
     /// The miner that the request is for
     #[arg(long, default_value_t = 1000)]
@@ -46,12 +46,14 @@ fn main() -> Result<()> {
     let (_, open) =
         BACKENDS.iter().find(|(name, _)| *name == options.backend).context("backend")?;
     let subject = open(false)?.remove(0).subject;
-    let (prover, shape) = (subject.prover(), Arc::new(request.circuit().shape()?));
+    let prover = subject.prover();
+    let shape = Arc::new(request.circuit().shape()?);
     let key = block_on(prover.load(shape, Parameters::open(&options.key)?))?;
     let load_seconds = started.elapsed().as_secs_f64();
 
     let blinding = Blinding { r: 3.into(), s: 5.into() };
-    let (mut prove_seconds, mut bytes) = (Vec::new(), Vec::new());
+    let mut prove_seconds = Vec::new();
+    let mut bytes = Vec::new();
     for _ in 0..options.runs {
         let started = Instant::now();
         let task = |partition| Ok(Task::new(request.witness(partition)?).with_blinding(blinding));

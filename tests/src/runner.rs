@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use cuzk_core::Groth16;
 use cuzk_cpu::Cpu;
 
-use crate::backends::{BACKENDS, Configuration, Weight, backend_names};
+use crate::backends::{Configuration, Open, Weight};
 use crate::cases::{self, Case, Context, Needs};
 
 /// Checks every backend present against blstrs, bellperson and Filecoin's verifier.
@@ -22,10 +22,10 @@ pub struct Options {
     #[arg(long, value_name = "TEXT")]
     skip: Vec<String>,
     /// Use only these backends
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = backend_names())]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     backend: Vec<String>,
     /// Use these backends, and fail if one cannot run
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = backend_names())]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     require: Vec<String>,
     /// Leave out the configurations that force a GPU to split and stream its points
     #[arg(long)]
@@ -90,11 +90,15 @@ impl Tally {
     }
 }
 
-/// Runs the suite. It succeeds if something passed and nothing failed.
-pub fn run(options: &Options) -> Result<ExitCode> {
+/// Runs the suite on `backends`, of which the fastest is first. It succeeds if something passed and nothing failed.
+pub fn run(options: &Options, backends: &[(&str, Open)]) -> Result<ExitCode> {
     #[cfg(feature = "filecoin")]
     if let Some(folder) = &options.judge {
         return cases::filecoin::judge(folder);
+    }
+    let known: Vec<_> = backends.iter().map(|(name, _)| *name).collect();
+    for name in options.backend.iter().chain(&options.require) {
+        ensure!(known.contains(&&**name), "{name:?} is not one of the backends {known:?}");
     }
     let cases: Vec<_> = cases::all().into_iter().filter(|case| options.wants(case)).collect();
     if options.list {
@@ -102,8 +106,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut tally = Tally::default();
-    let backends = open_backends(options, &mut tally);
-    let (scratch, cpu) = (tempfile::tempdir()?, Groth16::new(Cpu::default())?);
+    let backends = open_backends(backends, options, &mut tally);
+    let scratch = tempfile::tempdir()?;
+    let cpu = Groth16::new(Cpu::default())?;
     let real = backends.iter().find(|(_, configuration)| !configuration.emulated);
     let context = Context {
         seed: options.seed,
@@ -121,9 +126,13 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(if failed == 0 && passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn open_backends(options: &Options, tally: &mut Tally) -> Vec<(String, Configuration)> {
+fn open_backends(
+    backends: &[(&str, Open)],
+    options: &Options,
+    tally: &mut Tally,
+) -> Vec<(String, Configuration)> {
     let mut opened = Vec::new();
-    for &(name, open) in BACKENDS {
+    for &(name, open) in backends {
         let among = |names: &[String]| names.iter().any(|other| other == name);
         if !(options.backend.is_empty() || among(&options.backend) || among(&options.require)) {
             continue;

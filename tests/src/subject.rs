@@ -16,13 +16,13 @@ use crate::inputs::Point;
 /// One of the backend's operations on polynomials, with its operands.
 #[derive(Clone, Copy)]
 pub enum Transform<'a> {
-    /// [`Backend::interpolate`].
+    /// `Transforms::interpolate`.
     Interpolate(&'a [Scalar]),
-    /// [`Backend::evaluate_on_coset`].
+    /// `Transforms::evaluate_on_coset`.
     EvaluateOnCoset(&'a [Scalar]),
-    /// [`Backend::interpolate_product`].
+    /// `Transforms::interpolate_product`.
     InterpolateProduct(&'a [Scalar], &'a [Scalar]),
-    /// [`Backend::half_difference`].
+    /// `Transforms::half_difference`.
     HalfDifference(&'a [Scalar], &'a [Scalar]),
 }
 
@@ -52,10 +52,10 @@ pub trait Subject {
     /// A, B and C times each witness.
     fn products(&self, shape: &Arc<Shape>, witnesses: &[Arc<Witness>]) -> Result<Vec<Vec<Scalar>>>;
 
-    /// [`Backend::msm`] over encoded points.
+    /// `Sums::msm` over encoded points.
     fn msm(&self, group: GroupId, points: &[u8], scalars: &[Scalar]) -> Result<Loaded<'_, Point>>;
 
-    /// [`Backend::witness_msm`] over encoded points, in batches as large as the backend takes.
+    /// `Sums::witness_msm` over encoded points, in batches as large as the backend takes.
     fn witness_msm(
         &self,
         group: GroupId,
@@ -64,7 +64,7 @@ pub trait Subject {
         witnesses: &[Arc<Witness>],
     ) -> Result<Vec<Point>>;
 
-    /// [`Backend::multiples`].
+    /// `Setup::multiples`.
     fn multiples(
         &self,
         base: Point,
@@ -73,7 +73,7 @@ pub trait Subject {
         advance: &(dyn Fn(usize) + Sync),
     ) -> Result<()>;
 
-    /// [`Backend::butterflies`] over encoded points.
+    /// `Setup::butterflies` over encoded points.
     fn butterflies(
         &self,
         points: &[u8],
@@ -102,7 +102,7 @@ impl<B: Backend> Rig<B> {
     }
 
     fn load<G: Curve>(&self, points: &[u8]) -> Result<B::Bases<G>> {
-        Ok(self.prover.backend().load_bases(Points::from_bytes(points.to_vec()))?.0)
+        self.prover.backend().load_bases(Points::from_bytes(points.to_vec()), &|| false)
     }
 
     fn msm_in<G: Curve + Into<Point>>(
@@ -111,7 +111,8 @@ impl<B: Backend> Rig<B> {
         scalars: &[Scalar],
     ) -> Result<Loaded<'_, Point>> {
         let backend = self.prover.backend();
-        let (bases, scalars) = (self.load::<G>(points)?, backend.write(scalars)?);
+        let bases = self.load::<G>(points)?;
+        let scalars = backend.write(scalars)?;
         Ok(Box::new(move || backend.msm::<G>(&bases, &scalars).map(Into::into)))
     }
 
@@ -122,7 +123,6 @@ impl<B: Backend> Rig<B> {
         mut witnesses: &[Arc<Witness>],
     ) -> Result<Vec<Point>> {
         let backend = self.prover.backend();
-        let selection = backend.load_selection(selection.clone())?;
         let bases = self.load::<G>(points)?;
         let mut sums = Vec::new();
         while !witnesses.is_empty() {
@@ -130,7 +130,7 @@ impl<B: Backend> Rig<B> {
             let batch = witnesses.split_off(..size).filter(|batch| !batch.is_empty());
             let batch = batch.expect("a batch has from one witness to all of them");
             let batch: Vec<_> = batch.iter().map(|z| backend.upload(z)).collect::<Result<_>>()?;
-            sums.extend(backend.witness_msm::<G>(&bases, &selection, &batch)?);
+            sums.extend(backend.witness_msm::<G>(&bases, selection, &batch)?);
         }
         Ok(sums.into_iter().map(Into::into).collect())
     }
@@ -162,11 +162,13 @@ impl<B: Backend> Subject for Rig<B> {
                 backend.evaluate_on_coset(Coefficients(backend.write(a)?))?.0
             }
             Transform::InterpolateProduct(a, b) => {
-                let (a, b) = (backend.write(a)?, backend.write(b)?);
+                let a = backend.write(a)?;
+                let b = backend.write(b)?;
                 backend.interpolate_product(CosetEvaluations(a), CosetEvaluations(b))?.0
             }
             Transform::HalfDifference(c, d) => {
-                let (c, d) = (backend.write(c)?, backend.write(d)?);
+                let c = backend.write(c)?;
+                let d = backend.write(d)?;
                 backend.half_difference(Coefficients(c), Coefficients(d))?
             }
         };

@@ -20,6 +20,8 @@ fn a_filter_picks_cases_and_one_that_picks_none_fails() {
     assert!(passed && report.ends_with("\n1 passed, 0 failed, 0 skipped\n"), "{report}");
     let (passed, report) = conformance(&["--backend", "cpu", "no-such-case"]);
     assert!(!passed && report.contains("No case ran"), "{report}");
+    let (passed, report) = conformance(&["--backend", "cpu", "--require", "cude", "curve/"]);
+    assert!(!passed && report.contains("not one of the backends"), "{report}");
 }
 
 #[cfg(not(feature = "cuda"))]

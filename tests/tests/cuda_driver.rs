@@ -70,6 +70,14 @@ fn calls_reach_the_driver_with_their_arguments_from_any_thread() {
 }
 
 #[test]
+fn a_mig_device_has_its_own_uuid() {
+    with_fake(|fake, _| {
+        fake.set("mig", 0x5b);
+        assert_eq!(cuzk_cuda::devices().unwrap()[0].uuid, Some([0x5b; 16]));
+    });
+}
+
+#[test]
 fn free_memory_follows_other_programs() {
     with_fake(|fake, _| {
         let driver = open().unwrap();
@@ -86,16 +94,16 @@ fn free_memory_follows_other_programs() {
 }
 
 #[test]
-fn a_lack_of_memory_anywhere_is_called_that_and_passes() {
+fn a_lack_of_memory_is_put_down_to_the_card_or_the_host_and_passes() {
     with_fake(|fake, _| {
         let driver = open().unwrap();
-        for (function, code) in
-            [("cuMemHostAlloc", 2), ("cuMemHostAlloc", 304), ("cuEventCreate", 2)]
-        {
-            fake.fail_once(function, code);
-            assert!(is_full(&error_of(round_trip(&driver))), "{function} {code}");
-            round_trip(&driver).unwrap();
+        for code in [2, 304] {
+            fake.fail_once("cuMemHostAlloc", code);
+            assert!(matches!(error_of(round_trip(&driver)), Error::OutOfHostMemory(_)), "{code}");
         }
+        fake.fail_once("cuEventCreate", 2);
+        assert!(is_full(&error_of(round_trip(&driver))));
+        round_trip(&driver).unwrap();
         fake.fail_once("cuLaunchKernel", 2);
         assert!(is_full(&error_of(launch(&driver))));
         launch(&driver).unwrap();

@@ -22,14 +22,20 @@ use tempfile::TempDir;
 const MINER: u64 = 1000;
 const PROVER: [u8; 32] = {
     let mut id = [0; 32];
-    (id[0], id[1]) = (0xe8, 7);
+    id[0] = 0xe8;
+    id[1] = 7;
     id
 };
 const RANDOMNESS: [u8; 32] = [7; 32];
 const WINDOW: RegisteredPoStProof = StackedDrgWindow2KiBV1_2;
+const WINNING: RegisteredPoStProof = StackedDrgWinning2KiBV1;
 
 fn cpu() -> Arc<dyn Prover> {
     Arc::new(Groth16::new(Cpu::default()).unwrap())
+}
+
+fn on_the_cpu(keys: KeyFolder) -> FilecoinProver {
+    FilecoinProver::new(cpu(), keys).unwrap().allowing_development_keys()
 }
 
 struct Sectors(BTreeMap<SectorId, (TempDir, [u8; 32])>);
@@ -57,7 +63,8 @@ impl Sectors {
     }
 
     fn vanilla(&self, proof: RegisteredPoStProof) -> Vec<Vec<u8>> {
-        let (numbers, replicas) = (Vec::from_iter(self.0.keys().copied()), self.private(proof));
+        let numbers = Vec::from_iter(self.0.keys().copied());
+        let replicas = self.private(proof);
         let leaves =
             post::generate_fallback_sector_challenges(proof, &RANDOMNESS, &numbers, PROVER);
         let read = |(number, leaves): (_, Vec<_>)| {
@@ -77,15 +84,17 @@ fn faults<T: std::fmt::Debug>(outcome: Result<T, ProofError>) -> BTreeMap<u64, S
 }
 
 fn with_window_key(folder: &TempDir, seed: u64) -> KeyFolder {
-    let (keys, id) = (KeyFolder::new(folder.path()), "wpost-2k".parse().unwrap());
+    let keys = KeyFolder::new(folder.path());
+    let id = "wpost-2k".parse().unwrap();
     block_on(keys.generate(&*cpu(), id, Some(seed), Progress::default())).unwrap();
     keys
 }
 
 #[test]
 fn one_call_names_every_sector_that_is_missing_corrupt_or_on_a_dead_disk() {
-    let (sectors, folder) = (Sectors::seal(7), tempfile::tempdir().unwrap());
-    let prover = FilecoinProver::new(cpu(), with_window_key(&folder, 1)).unwrap();
+    let sectors = Sectors::seal(7);
+    let folder = tempfile::tempdir().unwrap();
+    let prover = on_the_cpu(with_window_key(&folder, 1));
     let prover = prover.with_read_limit(Duration::from_secs(8));
     let mut vanilla = sectors.vanilla(WINDOW);
     [0, 5].into_iter().for_each(|index| vanilla[index][200] ^= 1);
@@ -101,9 +110,10 @@ fn one_call_names_every_sector_that_is_missing_corrupt_or_on_a_dead_disk() {
         assert!(Command::new("mkfifo").arg(file).status().unwrap().success());
     }
     let mut replicas = sectors.private(WINDOW);
-    for hung in ["were not read in 8s", "an earlier read"] {
+    for _ in 0..2 {
         let faults = faults(prover.generate_window_post(WINDOW, &RANDOMNESS, &replicas, PROVER));
-        assert!(faults.keys().eq(&[2, 3, 5, 7]) && faults[&3].contains(hung), "{faults:?}");
+        assert!(faults.keys().eq(&[2, 3, 5, 7]), "{faults:?}");
+        assert!(faults[&3].contains("no answer for 8s"), "{faults:?}");
     }
     replicas.retain(|&number, _| [1, 4, 6].contains(&u64::from(number)));
     let proofs = prover.generate_window_post(WINDOW, &RANDOMNESS, &replicas, PROVER).unwrap();
@@ -112,8 +122,9 @@ fn one_call_names_every_sector_that_is_missing_corrupt_or_on_a_dead_disk() {
 
 #[test]
 fn a_mistake_of_the_callers_blames_no_sector() {
-    let (sectors, folder) = (Sectors::seal(3), tempfile::tempdir().unwrap());
-    let prover = FilecoinProver::new(cpu(), KeyFolder::new(folder.path())).unwrap();
+    let sectors = Sectors::seal(3);
+    let folder = tempfile::tempdir().unwrap();
+    let prover = on_the_cpu(KeyFolder::new(folder.path()));
     let vanilla = sectors.vanilla(WINDOW);
     let prove = |proof, randomness, vanilla: &[_]| {
         prover.generate_window_post_with_vanilla(proof, &randomness, PROVER, vanilla).unwrap_err()
@@ -126,6 +137,13 @@ fn a_mistake_of_the_callers_blames_no_sector() {
         ),
         (prove(StackedDrgWinning2KiBV1, RANDOMNESS, &vanilla), "not a WindowPoSt"),
         (prove(WINDOW, [0xff; 32], &vanilla), "randomness"),
+        (prove(WINDOW, [8; 32], &vanilla), "made for other randomness"),
+        (
+            prover
+                .generate_window_post(WINDOW, &RANDOMNESS, &sectors.private(WINNING), PROVER)
+                .unwrap_err(),
+            "is not for StackedDrgWindow2KiBV1_2",
+        ),
         (prove(WINDOW, RANDOMNESS, &backwards), "ascending order"),
         (prove(WINDOW, RANDOMNESS, &[]), "no sectors"),
     ] {
@@ -147,9 +165,10 @@ fn a_mistake_of_the_callers_blames_no_sector() {
 #[test]
 fn a_key_that_is_replaced_is_loaded_again() {
     let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let (keys, other) = (with_window_key(&folders[0], 1), with_window_key(&folders[1], 2));
-    let (prover, id) =
-        (FilecoinProver::new(cpu(), keys.clone()).unwrap(), "wpost-2k".parse().unwrap());
+    let keys = with_window_key(&folders[0], 1);
+    let other = with_window_key(&folders[1], 2);
+    let prover = on_the_cpu(keys.clone());
+    let id = "wpost-2k".parse().unwrap();
     let request = || Request::from_file(&fixture(id, MINER, 1).unwrap(), None, None).unwrap();
     let is_valid = |key| request().verify(&prover.prove(request()).unwrap(), key, None).unwrap();
     let [first, second] = [&keys, &other].map(|keys| keys.verifying_key(id).unwrap().0);
@@ -163,10 +182,11 @@ fn a_key_that_is_replaced_is_loaded_again() {
 #[test]
 #[ignore = "run by `cargo xtask callers`, which makes the keys"]
 fn filecoins_verifier_accepts_each_typed_call() {
-    let (prover, sectors) =
-        (FilecoinProver::new(cpu(), KeyFolder::from_env()).unwrap(), Sectors::seal(5));
+    let prover = on_the_cpu(KeyFolder::from_env());
+    let sectors = Sectors::seal(5);
     for kind in [WINDOW, StackedDrgWindow2KiBV1] {
-        let (vanilla, private) = (sectors.vanilla(kind), sectors.private(kind));
+        let vanilla = sectors.vanilla(kind);
+        let private = sectors.private(kind);
         let partition = |(index, sectors)| {
             prover
                 .generate_single_window_post_with_vanilla(kind, &RANDOMNESS, PROVER, sectors, index)
@@ -194,7 +214,8 @@ fn filecoins_verifier_accepts_each_typed_call() {
         }
     }
 
-    let (kind, sector) = (StackedDrgWinning2KiBV1, Sectors::seal(1));
+    let kind = StackedDrgWinning2KiBV1;
+    let sector = Sectors::seal(1);
     for proofs in [
         prover.generate_winning_post(kind, &RANDOMNESS, &sector.private(kind), PROVER),
         prover.generate_winning_post_with_vanilla(kind, &RANDOMNESS, PROVER, &sector.vanilla(kind)),
@@ -224,10 +245,8 @@ fn filecoins_verifier_accepts_each_typed_call() {
     let fields = Submission::from_file(&file, None, None).unwrap();
     let [old, new, data] =
         [fields.comm_r_old, fields.comm_r_new, fields.comm_d_new].map(|it| it.try_into().unwrap());
-    let (kind, vanilla) = (
-        RegisteredUpdateProof::StackedDrg2KiBV1,
-        fields.vanilla_proofs.into_iter().map(PartitionProofBytes),
-    );
+    let kind = RegisteredUpdateProof::StackedDrg2KiBV1;
+    let vanilla = fields.vanilla_proofs.into_iter().map(PartitionProofBytes);
     let output = prover.generate_empty_sector_update_proof_with_vanilla(
         kind,
         vanilla.collect(),
@@ -236,4 +255,15 @@ fn filecoins_verifier_accepts_each_typed_call() {
         data,
     );
     assert!(accepts(&file, &output.unwrap().0));
+}
+
+#[test]
+fn a_development_key_is_refused_unless_it_is_asked_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let prover = FilecoinProver::new(cpu(), with_window_key(&folder, 1)).unwrap();
+    let id = "wpost-2k".parse().unwrap();
+    let refusal = prover.preload(id).unwrap_err();
+    assert!(matches!(refusal, ProofError::Key(_)), "{refusal}");
+    assert!(refusal.to_string().contains("the chain would reject"), "{refusal}");
+    prover.allowing_development_keys().preload(id).unwrap();
 }

@@ -202,6 +202,22 @@ fn many_proofs_keep_their_order_and_a_bad_one_is_named_and_costs_no_other() {
 }
 
 #[test]
+fn a_saved_key_proves_again_and_the_inputs_are_those_that_the_verifier_takes() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("cubes.params");
+    let maker = CircuitProver::generate(|| plain(BLANK)).unwrap();
+    maker.parameters().save(&path).unwrap();
+    let prover = CircuitProver::open(&path, || plain(BLANK)).unwrap();
+    let (proof, inputs) = prover.prove_with_inputs(plain(cubes(3))).unwrap();
+    assert_eq!(inputs, cubes(3).values()[1..]);
+    assert!(verify_proof(&prepare_verifying_key(maker.verifying_key()), &proof, &inputs).unwrap());
+
+    // One reason for each backend that is faster than the one in use.
+    let place = ["cuda", "opencl", "cpu"].iter().position(|name| *name == prover.device().backend);
+    assert_eq!([maker.passed_over().len(), prover.passed_over().len()], [place.unwrap(); 2]);
+}
+
+#[test]
 fn a_circuit_that_has_changed_since_its_key_is_named_first() {
     let changed = |cubes| plain(Cubes { constant: 6, ..cubes });
     let error = on_cpu(move || changed(BLANK)).prove(changed(cubes(3))).unwrap_err();
@@ -210,7 +226,8 @@ fn a_circuit_that_has_changed_since_its_key_is_named_first() {
 
 #[test]
 fn only_the_checked_load_finds_a_point_outside_the_subgroup() {
-    let (file, mut bytes) = (tempfile::NamedTempFile::new().unwrap(), Vec::new());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut bytes = Vec::new();
     stock_key().write(&mut bytes).unwrap();
     std::fs::write(&file, &bytes).unwrap();
     Parameters::open_checked(&file).unwrap();
@@ -218,7 +235,8 @@ fn only_the_checked_load_finds_a_point_outside_the_subgroup() {
     // Hardly any point of the curve is in the subgroup.
     let with_x = |x: u8| {
         let mut compressed = [0; 48];
-        (compressed[0], compressed[47]) = (0x80, x);
+        compressed[0] = 0x80;
+        compressed[47] = x;
         G1Affine::from_compressed_unchecked(&compressed).into_option()
     };
     let outside = (1..).find_map(with_x).unwrap().to_uncompressed();
@@ -285,8 +303,9 @@ mod with_bellman {
     #[test]
     fn its_circuit_proves_with_its_key_and_its_verifier_accepts() {
         let [alpha, beta, gamma, delta, tau] = [2, 3, 5, 7, 11].map(Scalar::from);
-        let (g1, g2, mut bytes) =
-            (G1Projective::generator(), G2Projective::generator(), Vec::new());
+        let g1 = G1Projective::generator();
+        let g2 = G2Projective::generator();
+        let mut bytes = Vec::new();
         let key = groth16::generate_parameters::<Bls12, _>(
             Neighbours(None),
             g1,
@@ -299,8 +318,8 @@ mod with_bellman {
         )
         .unwrap();
         key.write(&mut bytes).unwrap();
-        let (cpu, parameters) =
-            (cuzk::open(BackendChoice::Cpu).unwrap().value, Parameters::from_bytes(bytes).unwrap());
+        let cpu = cuzk::open(BackendChoice::Cpu).unwrap().value;
+        let parameters = Parameters::from_bytes(bytes).unwrap();
         let prover = CircuitProver::new(cpu, parameters, || Neighbours(None)).unwrap();
         assert!(prover.verifying_key().unwrap() == key.vk);
 

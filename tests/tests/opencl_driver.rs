@@ -42,7 +42,7 @@ fn is_full(error: &Error) -> bool {
 
 #[test]
 #[ignore = "needs an OpenCL device"]
-fn a_lack_of_memory_anywhere_is_called_that_and_passes() {
+fn a_lack_of_memory_is_put_down_to_the_card_or_the_host_and_passes() {
     let fake = fake();
     for code in [OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY] {
         fake.fail_once("clCreateContext", code);
@@ -54,7 +54,7 @@ fn a_lack_of_memory_anywhere_is_called_that_and_passes() {
     // The device's own refusal.
     let too_much = 2 * driver.properties().total_memory as usize;
     assert!(is_full(&error_of(driver.allocate(too_much))));
-    assert!(is_full(&error_of(driver.staging(too_much))));
+    assert!(matches!(error_of(driver.staging(too_much)), Error::OutOfHostMemory(_)));
     for (function, code) in [
         ("clCreateBuffer", OUT_OF_HOST_MEMORY),
         ("clEnqueueFillBuffer", ALLOCATION_FAILURE),
@@ -62,10 +62,16 @@ fn a_lack_of_memory_anywhere_is_called_that_and_passes() {
         ("clWaitForEvents", ALLOCATION_FAILURE),
         ("clEnqueueMapBuffer", MAP_FAILURE),
         ("clEnqueueNDRangeKernel", ALLOCATION_FAILURE),
+        ("clEnqueueNDRangeKernel", OUT_OF_HOST_MEMORY),
     ] {
         fake.fail_once(function, code);
         let error = error_of(round_trip(&driver));
-        assert!(is_full(&error), "{function} {code}: {error}");
+        match code {
+            OUT_OF_HOST_MEMORY | MAP_FAILURE => {
+                assert!(matches!(error, Error::OutOfHostMemory(_)), "{function}: {error}")
+            }
+            _ => assert!(is_full(&error), "{function} {code}: {error}"),
+        }
         round_trip(&driver).unwrap();
     }
     assert_eq!(driver.free_memory(), free);

@@ -68,8 +68,11 @@ fn draw(rows: &[Row]) -> Result<String> {
         let gain = format!(" ({:.1}× the speed)", theirs / ours);
         let bars = [(row.peer, theirs, "#9aa3ad", "", 8), ("cuzk", ours, "#1565c0", &gain, 28)];
         for (name, seconds, colour, note, offset) in bars {
-            let (name, width) = (text(name), (FULL_BAR * seconds / theirs.max(ours)).max(1.0));
-            let (y, baseline, end) = (top + offset, top + offset + 13, 206.0 + width);
+            let name = text(name);
+            let width = (FULL_BAR * seconds / theirs.max(ours)).max(1.0);
+            let y = top + offset;
+            let baseline = top + offset + 13;
+            let end = 206.0 + width;
             writeln!(
                 svg,
                 r#"<text x="192" y="{baseline}" text-anchor="end">{name}</text>

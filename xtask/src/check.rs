@@ -27,11 +27,20 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
     ("cuzk-batch", &[ABOVE, BACKENDS, DEVICE_APIS, GRPC]),
     ("cuzk-filecoin", &[ABOVE, BACKENDS, DEVICE_APIS, GRPC]),
     ("cuzk-daemon", &[CURVE_ARITHMETIC, DEVICE_APIS]),
-    ("cuzk-lotus", &[ABOVE, BACKENDS, CURVE_ARITHMETIC, DEVICE_APIS, GRPC]),
+    (
+        "cuzk-lotus",
+        &[&["cuzk", "cuzk-cli", "cuzk-tests"], BACKENDS, CURVE_ARITHMETIC, DEVICE_APIS, GRPC],
+    ),
     ("cuzk", &[ABOVE, &["clap"], GRPC]),
     ("cuzk-cli", &[DEVICE_APIS]),
     ("cuzk-tests", &[]),
     ("xtask", &[&["cuzk*"]]),
+];
+
+/// The modules of these crates, each of which may use only those before it.
+const LAYERS: [(&str, &str); 2] = [
+    ("cuzk-core/src", "error host algebra circuit keyfile backend setup groth16 runtime"),
+    ("cuzk-cpu/src", "memory algebra simd transforms sums circuits setup"),
 ];
 
 const MAX_LINES: usize = 600;
@@ -74,18 +83,20 @@ fn dependency_faults(metadata: &Value) -> Result<Vec<String>> {
 fn visit(folder: &Path, faults: &mut Vec<String>) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        let (path, name) = (entry.path(), entry.file_name());
+        let path = entry.path();
+        let name = entry.file_name();
         if entry.file_type()?.is_dir() && name != "target" && name != ".git" {
             visit(&path, faults)?;
         }
         let read = || fs::read_to_string(&path).with_context(|| format!("{path:?}"));
-        let found = match path.extension().and_then(|extension| extension.to_str()) {
+        let mut found = match path.extension().and_then(|extension| extension.to_str()) {
             Some("rs" | "cu" | "cuh" | "cl" | "h") => source_faults(&read()?),
             Some("md") => dead_links(&read()?, folder),
             _ => continue,
         };
-        let shown = path.strip_prefix(root())?.display();
-        faults.extend(found.into_iter().map(|fault| format!("{shown} {fault}")));
+        let shown = path.strip_prefix(root())?;
+        found.extend(upward_imports(shown, &read()?));
+        faults.extend(found.into_iter().map(|fault| format!("{} {fault}", shown.display())));
     }
     Ok(())
 }
@@ -96,6 +107,18 @@ fn source_faults(text: &str) -> Vec<String> {
     let calls = ["todo", "unimplemented", "dbg"].map(|name| format!("{name}!("));
     let calls = calls.into_iter().filter(|call| text.contains(call));
     calls.map(|call| format!("calls {call})")).chain(too_long).collect()
+}
+
+/// Unit tests may use any module.
+fn upward_imports(path: &Path, text: &str) -> Vec<String> {
+    let code = text.split("#[cfg(test)]").next().unwrap_or_default();
+    let above = |(folder, layers): (&str, &'static str)| {
+        let own = Path::new(path.strip_prefix(folder).ok()?.iter().next()?).file_stem()?;
+        Some(layers.split(' ').skip_while(move |layer| own != *layer).skip(1))
+    };
+    let above = LAYERS.into_iter().filter_map(above).flatten();
+    let used = above.filter(|layer| code.contains(&format!("use crate::{layer}::")));
+    used.map(|layer| format!("uses {layer}, which is built on it")).collect()
 }
 
 fn dead_links(text: &str, folder: &Path) -> Vec<String> {
@@ -134,6 +157,16 @@ mod tests {
         assert!(source_faults(&"\n".repeat(MAX_LINES)).is_empty());
         assert_eq!(source_faults(&"\n".repeat(MAX_LINES + 1)).len(), 1);
         assert_eq!(source_faults(concat!("fn f() { todo", "!() }")).len(), 1);
+    }
+
+    #[test]
+    fn only_an_import_from_a_later_layer_is_a_fault() {
+        let text = "use crate::error::Result;\nuse crate::runtime::Prover;";
+        let faults = |path| upward_imports(Path::new(path), text).len();
+        assert_eq!(faults("cuzk-core/src/circuit/shape.rs"), 1);
+        assert_eq!(faults("cuzk-core/src/backend.rs"), 1);
+        assert_eq!(faults("cuzk-core/src/runtime/engine.rs"), 0);
+        assert_eq!(faults("cuzk-batch/src/error.rs"), 0);
     }
 
     #[test]

@@ -3,9 +3,10 @@
 mod callers;
 mod chart;
 mod check;
+mod devnet;
+mod dist;
 mod package;
 mod peers;
-mod released;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -21,10 +22,12 @@ Usage: cargo xtask TASK
   soak                    Put 1,000 jobs through the daemon while things go wrong around it
   simulate                Put a million jobs through the scheduler, on simulated faulty cards
   faults                  Make an OpenCL driver go wrong at each call of a load and proof
-  callers [KEYS]          Call the binary from Go, as Lotus, Curio and Damocles do
+  callers [KEYS]          Call the binary as Lotus, Curio and Damocles do
+  devnet [SCENARIO...]    Run the worker under Lotus's own miner, on a 2 KiB chain on loopback
+                          --programs DIR and --keys DIR name a built cuzk and development keys
   chart                   Draw docs/peers.svg from the table in docs/performance.md
   check                   Check the dependency rules, source files and links in the docs
-  released                Compare the library's API with the last release's; needs cargo-semver-checks
+  dist [PROGRAM]          Make a tarball and a .deb in target/dist, of a CUDA build or of PROGRAM
   package                 Install from the packages and from git, and use cuzk from another crate
   peers [ID] [PEER...]    Time cuzk beside other provers on the same input, and print a table
                           ID is porep-2k, porep-8m, porep-512m or porep-32g
@@ -51,9 +54,11 @@ fn main() -> Result<()> {
         ["faults"] => one_test(FAULTS),
         ["callers"] => callers::test(None),
         ["callers", keys] => callers::test(Some(keys)),
+        ["devnet", arguments @ ..] => devnet::test(arguments),
         ["chart"] => chart::write(),
         ["check"] => check::repository(),
-        ["released"] => released::check(),
+        ["dist"] => dist::make(None),
+        ["dist", program] => dist::make(Some(program)),
         ["package"] => package::check(),
         ["peers", choices @ ..] => peers::compare(choices),
         [] | ["help" | "--help" | "-h"] => {

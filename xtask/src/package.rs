@@ -86,17 +86,26 @@ impl Outside {
 
     /// Builds or runs the example as a crate of its own, on one backend.
     fn own_circuit(&self, features: &str, backend: &str, action: &str) -> Result<()> {
-        // The released example chooses its backend, and has the dependencies below.
-        let example = fs::read_to_string(root().join("tests/tests/released/cube.rs"))?;
-        ensure!(example.contains("BackendChoice::Auto"), "the example no longer picks a backend");
-        let source = example.replace("BackendChoice::Auto", &format!("BackendChoice::{backend}"));
+        let example = fs::read_to_string(root().join("cuzk/examples/cube.rs"))?;
+        let automatic = "CircuitProver::generate(|| Cube(None))?";
+        ensure!(example.contains(automatic), "the example no longer makes its own key");
+        let chosen = format!(
+            "CircuitProver::new(
+                cuzk::open(cuzk::BackendChoice::{backend})?.value,
+                cuzk::Parameters::from_bellperson(&bellperson::groth16::generate_random_parameters(
+                    Cube(None),
+                    &mut rand::rngs::OsRng,
+                )?)?,
+                || Cube(None),
+            )?"
+        );
+        let source = example.replace(automatic, &chosen);
         let features: Vec<_> = features.split(',').collect();
         let manifest = format!(
             r#"package = {{ name = "mine", edition = "2024" }}
 [dependencies]
 cuzk = {{ version = "{VERSION}", default-features = false, features = {features:?} }}
 bellperson = "0.27"
-futures = "0.3"
 rand = "0.8"
 "#
         );

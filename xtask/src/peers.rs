@@ -48,7 +48,8 @@ const BLST: &str = "blst";
 const MSM_LOG_SIZES: [u32; 2] = [20, 22];
 
 pub fn compare(choices: &[&str]) -> Result<()> {
-    let (mut circuit, mut names) = (None, Vec::new());
+    let mut circuit = None;
+    let mut names = Vec::new();
     for &choice in choices {
         match CIRCUITS.iter().find(|(id, _)| *id == choice) {
             Some(&chosen) => circuit = Some(chosen),
@@ -107,7 +108,8 @@ fn msm_rows() -> Result<Vec<String>> {
             };
             read().map(|nanos| seconds(nanos / 1e9)).with_context(|| format!("{path:?}"))
         };
-        let (theirs, ours) = (median(BLST)?, median("cpu")?);
+        let theirs = median(BLST)?;
+        let ours = median("cpu")?;
         Ok(format!("| G1 MSM of 2^{log_size}, CPU | blst's Pippenger | {theirs} | {ours} | | |"))
     };
     MSM_LOG_SIZES.into_iter().map(row).collect()

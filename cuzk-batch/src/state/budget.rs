@@ -1,6 +1,6 @@
 //! The memory budget. Use is summed from what the state holds, so no count can drift.
 
-use super::{Entry, JobId, Lane, State, Step};
+use super::{Entry, JobId, State, Step, WorkerState};
 use crate::status::Memory;
 use crate::{Error, Key, Priority, Result};
 
@@ -21,7 +21,7 @@ impl State {
         Memory {
             budget: self.config.memory_budget,
             keys: self.keys.keys().map(|name| self.host_bytes(name)).sum(),
-            pinned: self.lanes.iter().filter_map(|lane| lane.pinned).sum(),
+            pinned: self.workers.iter().filter_map(|worker| worker.pinned).sum(),
             requests: self.jobs.values().map(Entry::request_bytes).sum(),
             witnesses: steps.map(witness).sum(),
         }
@@ -44,8 +44,7 @@ impl State {
 
     /// What a job needs when it is alone.
     fn least_bytes(&self, key: &Key, request_bytes: u64) -> u64 {
-        let kept =
-            self.keys.values().filter(|state| state.key.is_reserved || state.key.name == key.name);
+        let kept = self.keys.values().filter(|state| state.is_kept() || state.key.name == key.name);
         let kept: u64 = kept.map(|state| self.host_bytes(&state.key.name)).sum();
         (kept + self.memory().pinned)
             .saturating_add(request_bytes)
@@ -53,7 +52,8 @@ impl State {
     }
 
     fn check_fits_alone(&self, key: &Key, priority: Priority, request_bytes: u64) -> Result<()> {
-        let (needed, budget) = (self.least_bytes(key, request_bytes), self.limit(priority));
+        let needed = self.least_bytes(key, request_bytes);
+        let budget = self.limit(priority);
         if needed > budget { Err(Error::TooLarge { needed, budget }) } else { Ok(()) }
     }
 
@@ -86,18 +86,20 @@ impl State {
     /// When jobs wait and nothing runs, memory is what they wait for. Sizes that were not
     /// known at admission can bring that about. Says whether it freed any.
     pub(super) fn make_room_if_stuck(&mut self) -> bool {
-        if self.jobs.values().any(Entry::has_work_out) || self.lanes.iter().any(Lane::is_loading) {
+        if self.jobs.values().any(Entry::has_work_out)
+            || self.workers.iter().any(WorkerState::is_loading)
+        {
             return false;
         }
         let waiting = self.ids(Entry::is_waiting);
         let awaits_card = |id: &JobId| {
             let key = &self.jobs[id].key;
-            self.lanes_for(key).any(|lane| self.is_crowded_out(lane, &key.name))
+            self.workers_for(key).any(|worker| self.is_waiting_for_room(worker, &key.name))
         };
         if waiting.iter().any(awaits_card) {
             return false;
         }
-        let (Some(&first), Some(&last)) = (waiting.first(), waiting.last()) else { return false };
+        let Some((&first, &last)) = waiting.first().zip(waiting.last()) else { return false };
         let entry = &self.jobs[&first];
         let name = entry.key.name.clone();
         let alone = self.check_fits_alone(&entry.key, first.priority(), entry.request_bytes());

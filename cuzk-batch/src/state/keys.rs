@@ -5,8 +5,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use cuzk_core::{Error as Cause, LoadedKey, Placement};
 
-use super::room::Crowding;
-use super::{Action, Entry, JobId, Lane, State, Step};
+use super::room::RoomWait;
+use super::{Action, Entry, JobId, State, Step, WorkerState};
 use crate::key::given_name;
 use crate::{Error, Key, Result, Role};
 
@@ -39,14 +39,17 @@ impl KeyState {
             last_used: now,
         }
     }
+
+    /// Whether it stays loaded whatever else needs the memory.
+    pub fn is_kept(&self) -> bool {
+        self.key.is_reserved && !self.is_replaced
+    }
 }
 
 /// A key on one prover.
 pub(super) enum Slot {
     Loading {
         since: Instant,
-        /// Whether any key that could be evicted has shared the prover since the load began.
-        has_rivals: bool,
         /// What the prover is decoding into host memory. `None` until the key has been opened.
         host_bytes: Option<u64>,
     },
@@ -54,10 +57,10 @@ pub(super) enum Slot {
         key: Arc<dyn LoadedKey>,
         host_bytes: u64,
         is_trusted: bool,
-        crowding: Option<Crowding>,
+        room_wait: Option<RoomWait>,
     },
-    /// The last load found no room, and other keys can be evicted.
-    Cramped,
+    /// The host has no room to decode the key until another key or a witness has gone.
+    WaitingForMemory,
     /// The prover cannot take the key. It is asked again when the jobs that know this are gone.
     Refused(Cause),
 }
@@ -78,7 +81,7 @@ impl Slot {
     }
 }
 
-impl Lane {
+impl WorkerState {
     pub(super) fn works_on_host(&self) -> bool {
         self.pinned.is_none()
     }
@@ -121,16 +124,16 @@ impl State {
         }
     }
 
-    pub(super) fn is_slow_to_open(&self, lane: usize, name: &str) -> bool {
-        let slot = self.lanes[lane].slots.get(name);
+    pub(super) fn is_slow_to_open(&self, worker: usize, name: &str) -> bool {
+        let slot = self.workers[worker].slots.get(name);
         matches!(slot, Some(Slot::Loading { since, host_bytes: None, .. }) if self.now - *since > SLOW_OPENING)
     }
 
     /// Whether room is held by a load or a witness that can give way only once it is done.
-    pub(super) fn will_have_room(&self, lane: usize) -> bool {
+    pub(super) fn will_have_room(&self, worker: usize) -> bool {
         let is_making =
             |entry: &Entry| entry.count(|step| matches!(step, Step::Synthesizing { .. })) > 0;
-        self.lanes[lane].is_loading() || self.jobs.values().any(is_making)
+        self.workers[worker].is_loading() || self.jobs.values().any(is_making)
     }
 
     /// The role of the provers that serve `key`, if any is left.
@@ -144,7 +147,7 @@ impl State {
     }
 
     fn is_staffed(&self, role: Role) -> bool {
-        self.lanes.iter().any(|lane| lane.role == role && lane.is_in_service())
+        self.workers.iter().any(|worker| worker.role == role && worker.is_in_service())
     }
 
     pub fn has_devices(&self) -> bool {
@@ -153,41 +156,41 @@ impl State {
 
     /// The provers that serve `key` now. The others help an urgent one that has no room, or has
     /// failed a partition of a job that is still waiting.
-    pub(super) fn lanes_for(&self, key: &Key) -> impl Iterator<Item = usize> {
+    pub(super) fn workers_for(&self, key: &Key) -> impl Iterator<Item = usize> {
         let of_role = move |role: Option<Role>| {
-            (0..self.lanes.len()).filter(move |&lane| {
-                let lane = &self.lanes[lane];
-                Some(lane.role) == role
-                    && lane.is_in_service()
-                    && !matches!(lane.slots.get(&key.name), Some(Slot::Refused(_)))
+            (0..self.workers.len()).filter(move |&worker| {
+                let worker = &self.workers[worker];
+                Some(worker.role) == role
+                    && worker.is_in_service()
+                    && !matches!(worker.slots.get(&key.name), Some(Slot::Refused(_)))
             })
         };
         let role = self.role_for(key);
-        let has_failed = |entry: &Entry| entry.parts.iter().any(|part| part.failures > 0);
+        let has_failed = |entry: &Entry| entry.key.name == key.name && entry.has_failed_before();
         let needs_help = role == Some(Role::Urgent)
-            && (of_role(role).all(|lane| self.is_crowded_out(lane, &key.name))
-                || self.jobs.values().any(|entry| entry.key.name == key.name && has_failed(entry)));
+            && (of_role(role).all(|worker| self.is_waiting_for_room(worker, &key.name))
+                || self.jobs.values().any(has_failed));
         of_role(role).chain(of_role(self.ordinary_role().filter(|_| needs_help)))
     }
 
-    pub(super) fn usable(&self, lane: usize, name: &str) -> Option<&Arc<dyn LoadedKey>> {
-        self.lanes[lane].slots.get(name)?.usable()
+    pub(super) fn usable(&self, worker: usize, name: &str) -> Option<&Arc<dyn LoadedKey>> {
+        self.workers[worker].slots.get(name)?.usable()
     }
 
-    pub(super) fn wants(&self, lane: usize, entry: &Entry) -> bool {
-        entry.is_waiting() && self.lanes_for(&entry.key).any(|other| other == lane)
+    pub(super) fn wants(&self, worker: usize, entry: &Entry) -> bool {
+        entry.is_waiting() && self.workers_for(&entry.key).any(|other| other == worker)
     }
 
-    pub(super) fn is_streamed(&self, lane: usize, name: &str) -> bool {
-        self.usable(lane, name).is_some_and(|key| key.placement().streamed_bytes > 0)
+    pub(super) fn is_streamed(&self, worker: usize, name: &str) -> bool {
+        self.usable(worker, name).is_some_and(|key| key.placement().streamed_bytes > 0)
     }
 
     pub(super) fn is_loaded_everywhere(&self, key: &Key) -> bool {
-        self.lanes_for(key).all(|lane| self.usable(lane, &key.name).is_some())
+        self.workers_for(key).all(|worker| self.usable(worker, &key.name).is_some())
     }
 
     pub(super) fn placement(&self, name: &str) -> Option<Placement> {
-        let placements = (0..self.lanes.len()).filter_map(|lane| self.usable(lane, name));
+        let placements = (0..self.workers.len()).filter_map(|worker| self.usable(worker, name));
         placements.map(|key| key.placement()).reduce(|mut sum, placement| {
             sum += placement;
             sum
@@ -195,7 +198,7 @@ impl State {
     }
 
     pub(super) fn host_bytes(&self, name: &str) -> u64 {
-        let copies = self.lanes.iter().map(|lane| match lane.slots.get(name) {
+        let copies = self.workers.iter().map(|worker| match worker.slots.get(name) {
             Some(
                 Slot::Loaded { host_bytes, .. }
                 | Slot::Loading { host_bytes: Some(host_bytes), .. },
@@ -211,69 +214,47 @@ impl State {
         }
     }
 
-    pub(super) fn distrust(&mut self, lane: usize, name: &str) {
-        if let Some(Slot::Loaded { is_trusted, .. }) = self.lanes[lane].slots.get_mut(name) {
+    pub(super) fn distrust(&mut self, worker: usize, name: &str) {
+        if let Some(Slot::Loaded { is_trusted, .. }) = self.workers[worker].slots.get_mut(name) {
             *is_trusted = false;
         }
     }
 
-    /// Sees to it that the key of job `id` is on `lane` or on its way. Says false if the
-    /// lane's calls must end first, because keys that they use have to go.
-    pub(super) fn provide_key(&mut self, lane: usize, id: JobId) -> bool {
+    /// Sees to it that the key of job `id` is on `worker` or on its way. Says false if the
+    /// worker's calls must end first, because keys that they use have to go.
+    pub(super) fn provide_key(&mut self, worker: usize, id: JobId) -> bool {
         let key = self.keys[&self.jobs[&id].key.name].key.clone();
-        let rivals = self.rivals(lane, &key.name);
-        let long_idle: Vec<_> = rivals.iter().filter(|name| self.is_long_idle(name)).collect();
-        let mut leaving = match self.lanes[lane].slots.get(&key.name) {
-            Some(Slot::Loading { .. } | Slot::Refused(_)) => return true,
-            // Loading again pays only if the room that is won takes some of the streamed part.
-            Some(Slot::Loaded { is_trusted: true, .. }) => {
-                if long_idle.is_empty() || !self.is_streamed(lane, &key.name) {
-                    return true;
-                }
-                long_idle
-            }
-            Some(Slot::Cramped) if rivals.is_empty() && self.will_have_room(lane) => {
+        let mut leaving = vec![key.name.clone()];
+        match self.workers[worker].slots.get(&key.name) {
+            Some(
+                Slot::Loading { .. } | Slot::Refused(_) | Slot::Loaded { is_trusted: true, .. },
+            ) => {
                 return true;
             }
-            Some(Slot::Cramped) => rivals.iter().take(1).collect(),
-            Some(Slot::Loaded { .. }) | None => Vec::new(),
-        };
-        leaving.push(&key.name);
-        let state = &mut self.lanes[lane];
-        if state.calls.iter().any(|call| leaving.contains(&&call.key)) {
+            Some(Slot::WaitingForMemory) => match self.next_to_evict(worker) {
+                None if self.will_have_room(worker) => return true,
+                other => leaving.extend(other),
+            },
+            Some(Slot::Loaded { .. }) | None => {}
+        }
+        let state = &mut self.workers[worker];
+        if state.calls.iter().any(|call| leaving.contains(&call.key)) {
             return false;
         }
         let evicted =
-            leaving.iter().filter_map(|&name| state.slots.remove(name)?.into_key()).collect();
-        let has_rivals = state.is_loading() || rivals.iter().any(|name| !leaving.contains(&name));
-        for slot in state.slots.values_mut() {
-            if let Slot::Loading { has_rivals, .. } = slot {
-                *has_rivals = true;
-            }
-        }
-        state.slots.insert(
-            key.name.clone(),
-            Slot::Loading { since: self.now, has_rivals, host_bytes: None },
-        );
-        self.actions.push(Action::Load { lane, key, evicted });
+            leaving.iter().filter_map(|name| state.slots.remove(name)?.into_key()).collect();
+        state.slots.insert(key.name.clone(), Slot::Loading { since: self.now, host_bytes: None });
+        self.actions.push(Action::Load { worker, key, evicted });
         true
     }
 
-    /// The other keys on `lane` whose eviction would make room, least recently used first.
-    pub(super) fn rivals(&self, lane: usize, name: &str) -> Vec<Arc<str>> {
-        let slots = self.lanes[lane].slots.iter().filter(|(other, slot)| {
-            &***other != name
-                && matches!(slot, Slot::Loaded { key, .. } if !key.is_elastic())
-                && !self.keys[*other].key.is_reserved
-        });
-        let mut rivals: Vec<_> = slots.map(|(other, _)| other.clone()).collect();
-        rivals.sort_by_key(|other| self.keys[other].last_used);
-        rivals
-    }
-
-    fn is_long_idle(&self, name: &str) -> bool {
-        self.is_evictable(name)
-            && self.now - self.keys[name].last_used >= self.config.eviction_min_idle
+    /// The least recently used key that `worker` has decoded in host memory and may drop, even if
+    /// jobs still want it. On a card, keys give way to one another without being dropped.
+    pub(super) fn next_to_evict(&self, worker: usize) -> Option<Arc<str>> {
+        let worker = Some(&self.workers[worker]).filter(|worker| worker.works_on_host())?;
+        let loaded = worker.slots.iter().filter(|(_, slot)| matches!(slot, Slot::Loaded { .. }));
+        let keys = loaded.map(|(name, _)| &self.keys[name]).filter(|state| !state.is_kept());
+        keys.min_by_key(|state| state.last_used).map(|state| state.key.name.clone())
     }
 
     pub(super) fn users(&self, name: &str) -> usize {
@@ -281,11 +262,11 @@ impl State {
     }
 
     fn is_idle(&self, name: &str) -> bool {
-        self.users(name) == 0 && !self.lanes.iter().any(|lane| lane.is_loading_key(name))
+        self.users(name) == 0 && !self.workers.iter().any(|worker| worker.is_loading_key(name))
     }
 
     pub(super) fn is_evictable(&self, name: &str) -> bool {
-        self.is_idle(name) && !self.keys.get(name).is_some_and(|state| state.key.is_reserved)
+        self.is_idle(name) && !self.keys.get(name).is_some_and(KeyState::is_kept)
     }
 
     /// Drops the key that was last given this name. Gives the bytes freed, if it was loaded.
@@ -301,11 +282,15 @@ impl State {
     /// Drops a key from every prover and from the host.
     fn unload(&mut self, name: &str) -> Option<u64> {
         let state = self.keys.get_mut(name)?;
-        let (key, shape_bytes) = (state.key.clone(), std::mem::take(&mut state.shape_bytes));
+        let key = state.key.clone();
+        let shape_bytes = std::mem::take(&mut state.shape_bytes);
         let freed = self.placement(name).map(|placement| placement.resident_bytes + shape_bytes);
-        let slots: Vec<_> = self.lanes.iter_mut().map(|lane| lane.slots.remove(name)).collect();
-        self.actions.push(Action::Free(Box::new(slots)));
-        self.later(move || key.forget_shape());
+        let slots: Vec<_> =
+            self.workers.iter_mut().map(|worker| worker.slots.remove(name)).collect();
+        self.actions.push(Action::Free(Box::new(move || {
+            key.forget_shape();
+            drop(slots);
+        })));
         freed
     }
 

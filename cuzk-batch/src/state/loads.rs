@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use cuzk_core::{Error as Cause, LoadedKey, Placement};
+use cuzk_core::{Blame, Error as Cause, LoadedKey, Placement};
 
 use super::keys::Slot;
-use super::{Action, Entry, Reply, State};
+use super::{Entry, JobId, Reply, State};
 use crate::key::given_name;
 use crate::{Error, Loaded, Result};
 
@@ -24,21 +24,18 @@ impl State {
     /// memory is about to decode `key_bytes` there, for which other keys may have to leave first.
     pub fn opened(
         &mut self,
-        lane: usize,
+        worker: usize,
         name: &Arc<str>,
         shape_bytes: u64,
         key_bytes: u64,
     ) -> Result<bool> {
-        let (Some(key), true) = (self.keys.get_mut(name), self.lanes[lane].is_loading_key(name))
-        else {
-            return Ok(false);
-        };
+        let is_wanted = self.workers[worker].is_loading_key(name);
+        let Some(key) = self.keys.get_mut(name).filter(|_| is_wanted) else { return Ok(false) };
         key.shape_bytes = shape_bytes;
         // The load is about to join the prover's queue.
-        let first =
-            self.ids(|entry| entry.key.name == *name && entry.is_waiting()).first().copied();
-        first.inspect(|first| self.withdraw_calls(lane, first.priority()));
-        let decoded = if self.lanes[lane].works_on_host() { key_bytes } else { 0 };
+        let first = self.waiting_for(name).first().copied();
+        first.inspect(|first| self.withdraw_calls(worker, first.priority()));
+        let decoded = if self.workers[worker].works_on_host() { key_bytes } else { 0 };
         let budget = self.config.memory_budget;
         while self.memory().used() + decoded > budget {
             if self.evict_idle_key(|other| other != &**name) {
@@ -52,76 +49,99 @@ impl State {
             if decoded == 0 {
                 break;
             }
-            let loading = self.lanes[lane].slots.remove(name);
-            if !self.rivals(lane, name).is_empty() || self.will_have_room(lane) {
-                self.lanes[lane].slots.insert(name.clone(), Slot::Cramped);
+            let loading = self.workers[worker].slots.remove(name);
+            if self.next_to_evict(worker).is_some() || self.will_have_room(worker) {
+                self.workers[worker].slots.insert(name.clone(), Slot::WaitingForMemory);
                 return Ok(false);
             }
-            self.lanes[lane].slots.extend(loading.map(|slot| (name.clone(), slot)));
+            self.workers[worker].slots.extend(loading.map(|slot| (name.clone(), slot)));
             if !first.is_some_and(|first| self.drop_last_witness(first)) {
                 return Err(Error::MemoryFull);
             }
         }
-        if let Some(Slot::Loading { host_bytes, .. }) = self.lanes[lane].slots.get_mut(name) {
+        if let Some(Slot::Loading { host_bytes, .. }) = self.workers[worker].slots.get_mut(name) {
             *host_bytes = Some(decoded);
         }
         Ok(true)
     }
 
     /// Ends a load that failed for no fault of the prover's.
-    pub fn not_opened(&mut self, lane: usize, name: &str, error: &Error) {
-        if self.lanes[lane].is_loading_key(name) {
-            self.lanes[lane].slots.remove(name);
+    pub fn not_opened(&mut self, worker: usize, name: &str, error: &Error) {
+        if self.workers[worker].is_loading_key(name) {
+            self.workers[worker].slots.remove(name);
         }
-        for id in self.ids(|entry| &*entry.key.name == name && entry.is_waiting()) {
+        for id in self.waiting_for(name) {
             self.fail(id, error.clone());
         }
     }
 
-    pub fn loaded(&mut self, lane: usize, name: &Arc<str>, result: cuzk_core::Result<Opened>) {
+    fn waiting_for(&self, name: &str) -> Vec<JobId> {
+        self.ids(|entry| &*entry.key.name == name && entry.is_waiting())
+    }
+
+    /// The key may be what makes its load panic, so the prover is judged by its test alone.
+    fn load_panicked(&mut self, worker: usize, name: &str) {
+        self.start_test(worker);
+        for id in self.waiting_for(name) {
+            let Some(entry) = self.jobs.get_mut(&id) else { continue };
+            entry.load_panics += 1;
+            if entry.load_panics >= self.config.attempts {
+                self.fail(id, Error::Panic);
+            }
+        }
+    }
+
+    pub fn loaded(&mut self, worker: usize, name: &Arc<str>, result: cuzk_core::Result<Opened>) {
         // The prover may have been set aside meanwhile.
-        let Some(&Slot::Loading { since, has_rivals, .. }) = self.lanes[lane].slots.get(name)
-        else {
-            return self.actions.push(Action::Free(Box::new(result)));
+        let Some(&Slot::Loading { since, .. }) = self.workers[worker].slots.get(name) else {
+            return self.free(result);
         };
-        self.lanes[lane].slots.remove(name);
+        self.workers[worker].slots.remove(name);
         for entry in self.jobs.values_mut().filter(|entry| entry.key.name == *name) {
             entry.key_load = entry.key_load.max(self.now - since.max(entry.submitted));
         }
         self.touch(name);
-        self.lanes[lane].last_busy = Some(self.now);
+        self.workers[worker].last_busy = Some(self.now);
         let slot = match result {
             Ok(Opened { key, written, pinned }) => {
                 if let Some(state) = self.keys.get_mut(name) {
                     state.has_proved &= std::mem::replace(&mut state.written, written) == written;
                 }
                 let Placement { resident_bytes, streamed_bytes } = key.placement();
-                self.lanes[lane].pinned = pinned;
-                let decoded = if self.lanes[lane].works_on_host() { resident_bytes } else { 0 };
+                self.workers[worker].pinned = pinned;
+                let decoded = if self.workers[worker].works_on_host() { resident_bytes } else { 0 };
                 // A key that has no file is streamed from the host's memory.
                 let host_bytes = decoded + if written.is_some() { 0 } else { streamed_bytes };
-                Slot::Loaded { key, host_bytes, is_trusted: true, crowding: None }
+                Slot::Loaded { key, host_bytes, is_trusted: true, room_wait: None }
             }
-            Err(Cause::OutOfDeviceMemory { .. }) if has_rivals => Slot::Cramped,
+            Err(Cause::OutOfHostMemory(_))
+                if self.next_to_evict(worker).is_some() || self.workers[worker].is_loading() =>
+            {
+                Slot::WaitingForMemory
+            }
+            Err(cause) if cause.blame() == Blame::Host => {
+                return self.not_opened(worker, name, &Error::Host(cause));
+            }
+            Err(Cause::Panic) => return self.load_panicked(worker, name),
             Err(cause @ Cause::OutOfDeviceMemory { .. }) => Slot::Refused(cause),
             Err(cause @ Cause::Device(_)) if self.config.attempts <= 1 => Slot::Refused(cause),
             // Tried again until it works or the prover is set aside.
             Err(cause @ (Cause::Device(_) | Cause::DeviceLost(_))) => {
-                return self.strike(lane, cause);
+                return self.judge_call(worker, 0, vec![cause]);
             }
             Err(cause) => {
                 let error = Error::Key { name: given_name(name).to_owned(), cause };
-                return self.not_opened(lane, name, &error);
+                return self.not_opened(worker, name, &error);
             }
         };
-        self.lanes[lane].slots.insert(name.clone(), slot);
+        self.workers[worker].slots.insert(name.clone(), slot);
     }
 
     /// Answers the requests to load a key, and fails the jobs that no prover can take.
     pub(super) fn settle_keys(&mut self) {
         for id in self.ids(Entry::is_waiting) {
             let key = self.jobs[&id].key.clone();
-            if self.lanes_for(&key).next().is_none() {
+            if self.workers_for(&key).next().is_none() {
                 self.fail(id, self.refusal(&key.name));
             } else if self.jobs[&id].job.is_none()
                 && self.is_loaded_everywhere(&key)
@@ -133,8 +153,8 @@ impl State {
                 self.reply(sender, Ok(Loaded { already, placement }));
             }
         }
-        for lane in &mut self.lanes {
-            lane.slots.retain(|name, slot| {
+        for worker in &mut self.workers {
+            worker.slots.retain(|name, slot| {
                 !matches!(slot, Slot::Refused(_))
                     || self.jobs.values().any(|entry| entry.key.name == *name)
             });
@@ -142,10 +162,11 @@ impl State {
     }
 
     fn refusal(&self, name: &str) -> Error {
-        let refusal = self.lanes.iter().find_map(|lane| match lane.slots.get(name)? {
-            Slot::Refused(cause) => {
-                Some(Error::Device { device: Box::new(lane.device.clone()), cause: cause.clone() })
-            }
+        let refusal = self.workers.iter().find_map(|worker| match worker.slots.get(name)? {
+            Slot::Refused(cause) => Some(Error::Device {
+                device: Box::new(worker.device.clone()),
+                cause: cause.clone(),
+            }),
             _ => None,
         });
         refusal.unwrap_or(Error::NoDevice)

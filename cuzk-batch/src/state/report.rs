@@ -1,20 +1,22 @@
 //! The state as callers see it.
 
-use super::{Entry, Lane, Part, State, Step};
+use super::{Entry, Part, State, Step, WorkerState};
 use crate::key::given_name;
 use crate::status::{self, Stage, Status};
 
 impl State {
     /// The devices' memory is left for the caller, who can ask the provers without the lock.
     pub fn status(&self) -> Status {
-        let lanes = || 0..self.lanes.len();
-        let keys = self.keys.iter().map(|(name, state)| status::Key {
+        let workers = || 0..self.workers.len();
+        let keys = self.keys.iter().map(|(name, state)| status::KeyStatus {
             name: given_name(name).to_owned(),
             placement: self.placement(name),
-            is_prepared: lanes()
-                .any(|lane| self.usable(lane, name).is_some_and(|key| key.is_prepared())),
-            disk_bytes: lanes().map(|lane| self.disk_bytes(lane, name)).max().unwrap_or(0),
-            batch_size: lanes().map(|lane| self.batch_size(lane, name)).max().unwrap_or(1),
+            is_prepared: workers()
+                .any(|worker| self.usable(worker, name).is_some_and(|key| key.is_prepared())),
+            prepared_fault: workers()
+                .find_map(|worker| self.usable(worker, name)?.prepared_fault()),
+            disk_bytes: workers().map(|worker| self.disk_bytes(worker, name)).max().unwrap_or(0),
+            batch_size: workers().map(|worker| self.batch_size(worker, name)).max().unwrap_or(1),
             host_bytes: self.host_bytes(name),
             jobs: self.users(name),
             idle: self.now - state.last_used,
@@ -23,13 +25,13 @@ impl State {
         Status {
             memory: self.memory(),
             jobs: self.jobs.values().filter_map(|entry| self.job_status(entry)).collect(),
-            workers: self.lanes.iter().map(|lane| self.worker_status(lane)).collect(),
+            workers: self.workers.iter().map(|worker| self.worker_status(worker)).collect(),
             keys: keys.filter(|key| key.placement.is_some() || key.host_bytes > 0).collect(),
             retries: self.retries,
         }
     }
 
-    fn job_status(&self, entry: &Entry) -> Option<status::Job> {
+    fn job_status(&self, entry: &Entry) -> Option<status::JobStatus> {
         let job = entry.job.as_ref()?;
         let partition = |part: &Part| status::Partition {
             stage: match part.step {
@@ -43,7 +45,7 @@ impl State {
             synthesis: part.synthesis,
             proving: part.proving,
         };
-        Some(status::Job {
+        Some(status::JobStatus {
             label: job.label.clone(),
             key: job.key.name.to_string(),
             priority: job.priority,
@@ -53,23 +55,23 @@ impl State {
         })
     }
 
-    fn worker_status(&self, lane: &Lane) -> status::Worker {
-        let running = lane.calls.front().and_then(|call| {
-            let &(id, partition, _) = call.members.first()?;
+    fn worker_status(&self, worker: &WorkerState) -> status::WorkerStatus {
+        let running = worker.calls.front().and_then(|call| {
+            let first = call.members.first()?;
             Some(status::Running {
-                label: self.jobs.get(&id)?.job.as_ref()?.label.clone(),
+                label: self.jobs.get(&first.job)?.job.as_ref()?.label.clone(),
                 key: given_name(&call.key).to_owned(),
-                partition,
-                elapsed: self.now - lane.running_since?,
+                partition: first.partition,
+                elapsed: self.now - worker.running_since?,
             })
         });
-        status::Worker {
-            device: lane.device.clone(),
-            role: lane.role,
+        status::WorkerStatus {
+            device: worker.device.clone(),
+            role: worker.role,
             memory: None,
             running,
-            proved: lane.proved,
-            set_aside: lane.health.set_aside.clone(),
+            proved: worker.proved,
+            set_aside: worker.health.set_aside.clone(),
         }
     }
 }

@@ -19,7 +19,8 @@ impl State {
         // A job that has ended counts too, for as long as its witnesses are in the making.
         for id in self.ids(|_| true) {
             let entry = &self.jobs[&id];
-            let (reserved, limit) = (self.synthesis_bytes(&entry.key), self.limit(id.priority()));
+            let reserved = self.synthesis_bytes(&entry.key);
+            let limit = self.limit(id.priority());
             let window = if reserved == 0 { 1 } else { self.window(entry) };
             let most_at_once = self.most_at_once(entry);
             let (held, making) = held.entry(entry.key.name.clone()).or_default();
@@ -37,11 +38,17 @@ impl State {
                 if used > limit {
                     return;
                 }
-                (*held, *making) = (*held + 1, *making + 1);
+                *held += 1;
+                *making += 1;
                 part.step = Step::Synthesizing { reserved };
                 entry.started.get_or_insert(self.now);
-                let (job, cancel, span) = (job.clone(), entry.cancel.clone(), entry.span.clone());
-                self.actions.push(Action::Synthesize { id, partition, job, cancel, span });
+                self.actions.push(Action::Synthesize {
+                    id,
+                    partition,
+                    job: job.clone(),
+                    cancel: entry.cancel.clone(),
+                    span: entry.span.clone(),
+                });
             }
         }
     }
@@ -49,23 +56,24 @@ impl State {
     /// How many witnesses of this job's key may exist at once.
     fn window(&self, entry: &Entry) -> usize {
         let name = &entry.key.name;
-        let for_lane = |lane| {
-            let (share, batch) = (self.share(entry), self.batch_size(lane, name));
-            match self.shares_passes(lane, name) {
+        let for_worker = |worker| {
+            let share = self.share(entry);
+            let batch = self.batch_size(worker, name);
+            match self.shares_passes(worker, name) {
                 // Witnesses for a second batch would take their memory from the key's cache.
-                true if batch > 1 && self.disk_bytes(lane, name) > 0 => share * batch,
+                true if batch > 1 && self.disk_bytes(worker, name) > 0 => share * batch,
                 true => CALLS_IN_FLIGHT * share * batch,
                 false => CALLS_IN_FLIGHT,
             }
         };
-        self.lanes_for(&entry.key).map(for_lane).sum::<usize>().max(self.lead(entry))
+        self.workers_for(&entry.key).map(for_worker).sum::<usize>().max(self.lead(entry))
     }
 
     /// How many of them may be in the making, when each takes twice its size.
     fn most_at_once(&self, entry: &Entry) -> usize {
-        let is_idle = |lane: usize| self.lanes[lane].calls.is_empty();
+        let is_idle = |worker: usize| self.workers[worker].calls.is_empty();
         let one_call_each = self.window(entry).div_ceil(CALLS_IN_FLIGHT);
-        let hurry = if self.lanes_for(&entry.key).any(is_idle) { one_call_each } else { 0 };
+        let hurry = if self.workers_for(&entry.key).any(is_idle) { one_call_each } else { 0 };
         self.lead(entry).max(hurry)
     }
 
@@ -75,7 +83,7 @@ impl State {
     }
 
     fn lead(&self, entry: &Entry) -> usize {
-        CALLS_IN_FLIGHT * self.lanes_for(&entry.key).count() + self.config.lookahead
+        CALLS_IN_FLIGHT * self.workers_for(&entry.key).count() + self.config.lookahead
     }
 
     pub fn synthesized(

@@ -20,7 +20,7 @@ const JOBS_PER_RUN: usize = 25;
 const LONG_SILENCE: Duration = Duration::from_secs(400);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Manner {
+enum Fault {
     Fails,
     Miscalculates,
     IsFull,
@@ -28,16 +28,16 @@ enum Manner {
     IsLost,
 }
 
-const MANNERS: [Manner; 5] =
-    [Manner::Fails, Manner::Miscalculates, Manner::IsFull, Manner::Hangs, Manner::IsLost];
+const FAULTS: [Fault; 5] =
+    [Fault::Fails, Fault::Miscalculates, Fault::IsFull, Fault::Hangs, Fault::IsLost];
 
 #[derive(Clone, Debug, PartialEq)]
-enum Temper {
+enum Condition {
     Sound,
-    /// Goes wrong now and then, in any manner.
+    /// Goes wrong now and then, in any way.
     Flaky,
     /// Goes wrong all the time between two moments.
-    Broken(Manner, Range<Duration>),
+    Broken(Fault, Range<Duration>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,43 +70,43 @@ impl Order {
 
 struct World {
     rng: ChaCha8Rng,
-    cards: Vec<Temper>,
+    cards: Vec<Condition>,
     orders: Vec<Order>,
     card_faults: usize,
 }
 
 impl World {
-    /// How the card goes wrong now, if that is in one of the manners `among`.
-    fn manner(&mut self, lane: usize, now: Duration, among: &[Manner]) -> Option<Manner> {
-        let manner = match &self.cards[lane] {
-            Temper::Sound => None,
-            Temper::Flaky => {
-                MANNERS[..4].choose(&mut self.rng).copied().filter(|_| self.rng.gen_bool(0.1))
+    /// How the card goes wrong now, if that is in one of the ways `among`.
+    fn fault(&mut self, worker: usize, now: Duration, among: &[Fault]) -> Option<Fault> {
+        let fault = match &self.cards[worker] {
+            Condition::Sound => None,
+            Condition::Flaky => {
+                FAULTS[..4].choose(&mut self.rng).copied().filter(|_| self.rng.gen_bool(0.1))
             }
-            Temper::Broken(Manner::IsLost, time) => (now >= time.start).then_some(Manner::IsLost),
-            Temper::Broken(manner, time) => time.contains(&now).then_some(*manner),
+            Condition::Broken(Fault::IsLost, time) => (now >= time.start).then_some(Fault::IsLost),
+            Condition::Broken(fault, time) => time.contains(&now).then_some(*fault),
         };
-        manner.filter(|manner| among.contains(manner)).inspect(|_| self.card_faults += 1)
+        fault.filter(|fault| among.contains(fault)).inspect(|_| self.card_faults += 1)
     }
 
     /// A card that miscalculates in a load or a self-test is found out by the host's own check.
-    fn error(&mut self, lane: usize, now: Duration) -> Option<(Manner, Cause)> {
-        let among = [Manner::Fails, Manner::Miscalculates, Manner::IsFull, Manner::IsLost];
-        self.manner(lane, now, &among).map(|manner| match manner {
-            Manner::IsFull => (manner, no_room()),
-            Manner::IsLost => (manner, Cause::DeviceLost("it fell off the bus".to_owned())),
-            _ => (manner, Cause::Device(format!("{manner:?}"))),
+    fn error(&mut self, worker: usize, now: Duration) -> Option<(Fault, Cause)> {
+        let among = [Fault::Fails, Fault::Miscalculates, Fault::IsFull, Fault::IsLost];
+        self.fault(worker, now, &among).map(|fault| match fault {
+            Fault::IsFull => (fault, no_room()),
+            Fault::IsLost => (fault, Cause::DeviceLost("it fell off the bus".to_owned())),
+            _ => (fault, Cause::Device(format!("{fault:?}"))),
         })
     }
 }
 
 impl Faults for Rc<RefCell<World>> {
-    fn proof(&mut self, lane: usize, (job, partition): Tag, now: Duration) -> Option<Cause> {
+    fn proof(&mut self, worker: usize, (job, partition): Tag, now: Duration) -> Option<Cause> {
         let world = &mut *self.borrow_mut();
-        let error = world.error(lane, now);
+        let error = world.error(worker, now);
         let order = &mut world.orders[job as usize];
         match error {
-            Some((manner, cause)) if manner != Manner::Miscalculates => Some(cause),
+            Some((fault, cause)) if fault != Fault::Miscalculates => Some(cause),
             _ if order.flaw_in(partition).is_some() => Some(Cause::Unsatisfied { row: 1 }),
             Some(_) => {
                 order.miscalculations += 1;
@@ -125,39 +125,43 @@ impl Faults for Rc<RefCell<World>> {
         (key == "missing").then(|| Cause::MissingKey { path: key.into() })
     }
 
-    fn load(&mut self, lane: usize, key: &str, now: Duration) -> Option<Cause> {
-        let damage = || Cause::DamagedKey { origin: key.to_owned(), cause: "a point".to_owned() };
-        self.self_test(lane, now).or_else(|| (key == "damaged").then(damage))
+    fn load(&mut self, worker: usize, key: &str, now: Duration) -> Option<Cause> {
+        let damage = || Cause::DamagedKey {
+            origin: cuzk_core::Origin::File(key.into()),
+            cause: "a point".to_owned(),
+        };
+        self.self_test(worker, now).or_else(|| (key == "damaged").then(damage))
     }
 
-    fn self_test(&mut self, lane: usize, now: Duration) -> Option<Cause> {
-        self.borrow_mut().error(lane, now).map(|(_, cause)| cause)
+    fn self_test(&mut self, worker: usize, now: Duration) -> Option<Cause> {
+        self.borrow_mut().error(worker, now).map(|(_, cause)| cause)
     }
 
-    fn silence(&mut self, lane: usize, now: Duration) -> Duration {
-        let hang = self.borrow_mut().manner(lane, now, &[Manner::Hangs]);
+    fn silence(&mut self, worker: usize, now: Duration) -> Duration {
+        let hang = self.borrow_mut().fault(worker, now, &[Fault::Hangs]);
         hang.map_or(Duration::ZERO, |_| LONG_SILENCE)
     }
 }
 
 fn simulation(
+    hardware: Hardware,
     roles: &[crate::Role],
-    cards: Vec<Temper>,
+    cards: Vec<Condition>,
     seed: u64,
 ) -> (Simulation, Rc<RefCell<World>>) {
     let rng = ChaCha8Rng::seed_from_u64(!seed);
     let world = Rc::new(RefCell::new(World { rng, cards, orders: Vec::new(), card_faults: 0 }));
-    let mut sim = Simulation::new(Config::default(), roles);
+    let mut sim = Simulation::new(Config::default(), hardware, roles);
     sim.faults = Box::new(world.clone());
     (sim, world)
 }
 
-fn random_temper(rng: &mut ChaCha8Rng) -> Temper {
+fn random_condition(rng: &mut ChaCha8Rng) -> Condition {
     let start = Duration::from_secs(rng.gen_range(0..4) * 20);
     let time = start..start + Duration::from_secs(rng.gen_range(1..900));
     match rng.gen_range(0..3) {
-        0 => Temper::Flaky,
-        _ => Temper::Broken(MANNERS[rng.gen_range(0..MANNERS.len())], time),
+        0 => Condition::Flaky,
+        _ => Condition::Broken(FAULTS[rng.gen_range(0..FAULTS.len())], time),
     }
 }
 
@@ -172,12 +176,12 @@ struct Tally {
 fn run(seed: u64) -> Tally {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let roles = &[Regular, Regular, Urgent, Regular][..rng.gen_range(1..=4)];
-    let mut cards = vec![Temper::Sound; roles.len()];
+    let mut cards = vec![Condition::Sound; roles.len()];
     for _ in 0..rng.gen_range(1..=2) {
-        cards[rng.gen_range(0..roles.len())] = random_temper(&mut rng);
+        cards[rng.gen_range(0..roles.len())] = random_condition(&mut rng);
     }
-    let (mut sim, world) = simulation(roles, cards.clone(), seed);
-    (sim.is_streamed, sim.is_elastic) = (rng.r#gen(), rng.gen_bool(0.8));
+    let hardware = Hardware::ALL[rng.gen_range(0..3)];
+    let (mut sim, world) = simulation(hardware, roles, cards.clone(), seed);
 
     let names = ["a", "a", "a", "b", "b", "b", "winning", "missing", "damaged", "wrong"];
     let mut refused = 0;
@@ -204,9 +208,10 @@ fn run(seed: u64) -> Tally {
     }
     sim.finish();
 
-    let is_sound = |lane: usize| cards[lane] == Temper::Sound;
-    assert!(!sim.disgraced.iter().copied().any(is_sound), "seed {seed}: {cards:?}");
-    let has_sound_card = (0..roles.len()).any(|lane| roles[lane] == Regular && is_sound(lane));
+    let is_sound = |worker: usize| cards[worker] == Condition::Sound;
+    assert!(!sim.ever_set_aside.iter().copied().any(is_sound), "seed {seed}: {cards:?}");
+    let has_sound_card =
+        (0..roles.len()).any(|worker| roles[worker] == Regular && is_sound(worker));
     assert!(refused == 0 || !has_sound_card, "seed {seed}: {cards:?}");
     let world = world.borrow();
     let mut tally = Tally { jobs: JOBS_PER_RUN, proved: 0, card_faults: world.card_faults };
@@ -260,27 +265,22 @@ fn a_million_faulted_jobs() {
     println!("{:?}", run_jobs(1_000_000));
 }
 
-/// In this run the urgent prover spoils one partition three times, with good proofs in between.
-#[test]
-fn a_partition_that_the_urgent_prover_fails_goes_to_another() {
-    run(33_801);
-}
-
 #[test]
 fn a_card_that_has_recovered_comes_back_unless_it_was_lost() {
-    for manner in [Manner::Fails, Manner::Miscalculates, Manner::Hangs, Manner::IsLost] {
-        let broken = Temper::Broken(manner, Duration::ZERO..Duration::from_secs(500));
-        let (mut sim, world) = simulation(&[Regular, Regular], vec![broken, Temper::Sound], 0);
+    for fault in [Fault::Fails, Fault::Miscalculates, Fault::Hangs, Fault::IsLost] {
+        let broken = Condition::Broken(fault, Duration::ZERO..Duration::from_secs(500));
+        let cards = vec![broken, Condition::Sound];
+        let (mut sim, world) = simulation(Hardware::Cpu, &[Regular, Regular], cards, 0);
         let order =
             Order { key: "a", partitions: 20, flaw: None, is_cancelled: false, miscalculations: 0 };
-        let (key, mut devices) = (key("a"), Vec::new());
+        let mut devices = Vec::new();
         for _ in 0..2 {
             world.borrow_mut().orders.push(order);
-            let job = sim.submit(&key, order.partitions, Normal).unwrap();
+            let job = sim.submit(&key("a"), order.partitions, Normal).unwrap();
             sim.run_for(Duration::from_secs(3600));
             devices.push(sim.proved(job).devices.len());
         }
-        assert_eq!(sim.disgraced, [0].into(), "{manner:?}");
-        assert_eq!(devices, [1, if manner == Manner::IsLost { 1 } else { 2 }], "{manner:?}");
+        assert_eq!(sim.ever_set_aside, [0].into(), "{fault:?}");
+        assert_eq!(devices, [1, if fault == Fault::IsLost { 1 } else { 2 }], "{fault:?}");
     }
 }

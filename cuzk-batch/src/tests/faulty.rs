@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
+use blstrs::G1Projective as G1;
 use cuzk_core::backend::{
-    Backend, Coefficients, CosetEvaluations, Curve, Evaluations, Matrix, Points, Selection,
+    Circuits, Coefficients, CosetEvaluations, Curve, Evaluations, Hardware, Matrix, Points,
+    Selection, Setup, SparseRows, Sums, Transforms,
 };
-use cuzk_core::{Device, DeviceMemory, Error, Placement, Result, Scalar, Shape, Witness};
+use cuzk_core::{Device, DeviceMemory, Error, Placement, Result, Scalar, SelfTest, Shape, Witness};
 use cuzk_cpu::Cpu;
 
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +32,7 @@ pub struct Faulty {
     pub widest_pass: Arc<AtomicUsize>,
 }
 
-type Vector = <Cpu as Backend>::Vector;
+type Vector = Vec<Scalar>;
 
 impl Faulty {
     /// Counts a call, and says whether to corrupt its result.
@@ -54,13 +57,7 @@ impl Faulty {
     }
 }
 
-impl Backend for Faulty {
-    type Matrices = <Cpu as Backend>::Matrices;
-    type Bases<G: Curve> = <Cpu as Backend>::Bases<G>;
-    type Selection = <Cpu as Backend>::Selection;
-    type Witness = <Cpu as Backend>::Witness;
-    type Vector = Vector;
-
+impl Hardware for Faulty {
     fn device(&self) -> Device {
         self.cpu.device()
     }
@@ -69,33 +66,25 @@ impl Backend for Faulty {
         None
     }
 
-    fn load_matrices(&self, shape: &Arc<Shape>) -> Result<Self::Matrices> {
-        self.enter().and_then(|_| self.cpu.load_matrices(shape))
+    fn release(&self) -> Result<()> {
+        Ok(())
     }
 
-    fn load_selection(&self, selection: Selection) -> Result<Self::Selection> {
-        self.enter().and_then(|_| self.cpu.load_selection(selection))
+    fn wait(&self) -> Result<()> {
+        self.enter().map(drop)
     }
 
-    /// Corruption here lasts until the key is loaded again, as a flipped bit on a card does.
-    fn load_bases<G: Curve>(&self, mut points: Points<G>) -> Result<(Self::Bases<G>, Placement)> {
-        if self.enter()? {
-            let mut bytes = points.bytes().to_vec();
-            bytes.rotate_left(G::POINT_BYTES);
-            points = Points::from_bytes(bytes);
-        }
-        let (bases, placement) = self.cpu.load_bases(points)?;
-        Ok((bases, Placement { streamed_bytes: self.is_streamed.into(), ..placement }))
+    fn check_alive(&self, _: Duration) -> Result<()> {
+        Ok(())
     }
 
-    fn batch_size(&self, witnesses: &[&Witness]) -> usize {
-        self.widest_pass.fetch_max(witnesses.len(), Ordering::Relaxed);
-        witnesses.len()
+    fn self_test(&self) -> Result<()> {
+        SelfTest::new(self)?.prove_plain()
     }
+}
 
-    fn upload(&self, witness: &Arc<Witness>) -> Result<Self::Witness> {
-        self.enter().and_then(|_| self.cpu.upload(witness))
-    }
+impl Transforms for Faulty {
+    type Vector = Vector;
 
     fn write(&self, scalars: &[Scalar]) -> Result<Vector> {
         self.cpu.write(scalars)
@@ -103,15 +92,6 @@ impl Backend for Faulty {
 
     fn read(&self, vector: &Vector) -> Result<Vec<Scalar>> {
         self.cpu.read(vector)
-    }
-
-    fn multiply(
-        &self,
-        matrices: &Self::Matrices,
-        matrix: Matrix,
-        witness: &Self::Witness,
-    ) -> Result<Evaluations<Vector>> {
-        self.vector(self.cpu.multiply(matrices, matrix, witness)?.0).map(Evaluations)
     }
 
     fn interpolate(&self, values: Evaluations<Vector>) -> Result<Coefficients<Vector>> {
@@ -134,6 +114,67 @@ impl Backend for Faulty {
         self.vector(self.cpu.half_difference(c, d)?)
     }
 
+    fn set_aside(&self, _: &mut Vector) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Circuits for Faulty {
+    type Matrices = Arc<Shape>;
+    type Witness = Arc<Witness>;
+
+    fn load_matrices(&self, shape: &Arc<Shape>) -> Result<Self::Matrices> {
+        self.enter().and_then(|_| self.cpu.load_matrices(shape))
+    }
+
+    fn make_room(&self, _: &Self::Matrices) -> Result<()> {
+        Ok(())
+    }
+
+    fn upload(&self, witness: &Arc<Witness>) -> Result<Self::Witness> {
+        self.enter().and_then(|_| self.cpu.upload(witness))
+    }
+
+    fn multiply(
+        &self,
+        matrices: &Self::Matrices,
+        matrix: Matrix,
+        witness: &Self::Witness,
+    ) -> Result<Evaluations<Vector>> {
+        self.vector(self.cpu.multiply(matrices, matrix, witness)?.0).map(Evaluations)
+    }
+
+    fn derivative_form(&self, matrices: &Self::Matrices, z: &Self::Witness) -> Result<Vector> {
+        self.vector(self.cpu.derivative_form(matrices, z)?)
+    }
+}
+
+impl Sums for Faulty {
+    type Bases<G: Curve> = cuzk_cpu::Bases<G>;
+
+    /// Corruption here lasts until the key is loaded again, as a flipped bit on a card does.
+    fn load_bases<G: Curve>(
+        &self,
+        mut points: Points<G>,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<Self::Bases<G>> {
+        if self.enter()? {
+            let mut bytes = points.to_vec(0..points.count())?;
+            bytes.rotate_left(G::POINT_BYTES);
+            points = Points::from_bytes(bytes);
+        }
+        self.cpu.load_bases(points, stop)
+    }
+
+    fn placement<G: Curve>(&self, bases: &Self::Bases<G>) -> Placement {
+        Placement { streamed_bytes: self.is_streamed.into(), ..self.cpu.placement(bases) }
+    }
+
+    fn batch_size(&self, witnesses: &[&Witness]) -> usize {
+        self.widest_pass.fetch_max(witnesses.len(), Ordering::Relaxed);
+        witnesses.len()
+    }
+
     fn msm<G: Curve>(&self, bases: &Self::Bases<G>, scalars: &Vector) -> Result<G> {
         self.point(self.cpu.msm(bases, scalars)?)
     }
@@ -141,13 +182,15 @@ impl Backend for Faulty {
     fn witness_msm<G: Curve>(
         &self,
         bases: &Self::Bases<G>,
-        selection: &Self::Selection,
+        selection: &Selection,
         witnesses: &[Self::Witness],
     ) -> Result<Vec<G>> {
         let sums = self.cpu.witness_msm(bases, selection, witnesses)?;
         sums.into_iter().map(|sum| self.point(sum)).collect()
     }
+}
 
+impl Setup for Faulty {
     fn multiples<G: Curve>(
         &self,
         base: G,
@@ -158,7 +201,22 @@ impl Backend for Faulty {
         self.cpu.multiples(base, scalars, out, advance)
     }
 
-    fn wait(&self) -> Result<()> {
-        self.enter().map(drop)
+    fn butterflies(
+        &self,
+        points: &Points<G1>,
+        factors: &[Scalar],
+        stages: &[Vec<Scalar>],
+    ) -> Result<Vec<u8>> {
+        self.cpu.butterflies(points, factors, stages)
+    }
+
+    fn combine_points(
+        &self,
+        points: &Points<G1>,
+        rows: &SparseRows,
+        coefficients: &[Scalar],
+        count: usize,
+    ) -> Result<Vec<u8>> {
+        self.cpu.combine_points(points, rows, coefficients, count)
     }
 }

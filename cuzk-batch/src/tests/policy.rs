@@ -4,36 +4,19 @@ use cuzk_core::Error as Cause;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::simulation::Hardware::{Cpu, SmallCard};
 use super::simulation::*;
 use crate::Priority::{Critical, High, Low, Normal};
-use crate::Role::{Fallback, Regular, Urgent};
-use crate::{Config, Error};
-
-pub fn one_card(config: Config) -> Simulation {
-    Simulation::new(config, &[Regular])
-}
+use crate::Role::{Regular, Urgent};
+use crate::{Config, Error, Role};
 
 fn streamed(max_batch_size: usize) -> Simulation {
-    let mut sim = one_card(Config { max_batch_size, ..Config::default() });
-    sim.is_streamed = true;
-    sim
-}
-
-pub fn submit_sectors(sim: &mut Simulation, count: usize) -> Vec<u64> {
-    (0..count).map(|_| sim.submit(&key("porep"), 10, Normal).unwrap()).collect()
-}
-
-pub fn call_sizes(sim: &Simulation) -> Vec<usize> {
-    sim.calls.iter().map(|(_, tags)| tags.len()).collect()
-}
-
-pub fn loaded_names(sim: &Simulation) -> Vec<&str> {
-    sim.loads.iter().map(|(_, name)| &**name).collect()
+    one_prover(Config { max_batch_size, ..Config::default() }, SmallCard)
 }
 
 #[test]
-fn a_card_never_waits_once_its_key_is_loaded() {
-    let mut sim = one_card(Config::default());
+fn the_cpu_never_waits_once_its_key_is_loaded() {
+    let mut sim = one_prover(Config::default(), Cpu);
     let jobs = submit_sectors(&mut sim, 5);
     sim.finish();
     assert_eq!(sim.now, LOAD + 50 * PARTITION);
@@ -45,10 +28,9 @@ fn a_card_never_waits_once_its_key_is_loaded() {
 
 #[test]
 fn four_cards_give_at_least_3_6_times_one() {
-    for is_streamed in [false, true] {
+    for hardware in [Cpu, SmallCard] {
         let [one, four] = [1, 4].map(|cards| {
-            let mut sim = Simulation::new(Config::default(), &vec![Regular; cards]);
-            sim.is_streamed = is_streamed;
+            let mut sim = Simulation::new(Config::default(), hardware, &vec![Regular; cards]);
             let jobs = submit_sectors(&mut sim, 20);
             sim.finish();
             assert_eq!(sim.proved(jobs[10]).devices.len(), cards);
@@ -60,10 +42,9 @@ fn four_cards_give_at_least_3_6_times_one() {
 
 #[test]
 fn long_jobs_hold_no_more_witnesses_than_short_ones() {
-    for is_streamed in [false, true] {
+    for hardware in [Cpu, SmallCard] {
         let [short, long] = [(13, 10), (1, 126)].map(|(jobs, partitions)| {
-            let mut sim = one_card(Config { max_batch_size: 1, ..Config::default() });
-            sim.is_streamed = is_streamed;
+            let mut sim = one_prover(Config { max_batch_size: 1, ..Config::default() }, hardware);
             for _ in 0..jobs {
                 sim.submit(&key("porep"), partitions, Normal).unwrap();
             }
@@ -71,7 +52,7 @@ fn long_jobs_hold_no_more_witnesses_than_short_ones() {
             assert_eq!(sim.proved(0).proofs.len(), partitions);
             sim.peak_witnesses
         });
-        assert_eq!((short, long), if is_streamed { (20, 20) } else { (4, 4) });
+        assert_eq!((short, long), if hardware == SmallCard { (20, 20) } else { (4, 4) });
     }
 }
 
@@ -91,9 +72,8 @@ fn streamed_keys_get_whole_sectors_in_batches() {
 fn a_batch_waits_only_while_the_card_is_busy_and_its_time_lasts() {
     for (gap, calls) in [(1, vec![10, 20]), (4, vec![10, 10, 10])] {
         let wait = Duration::from_secs(3);
-        let mut sim =
-            one_card(Config { max_batch_size: 4, max_batch_wait: wait, ..Config::default() });
-        sim.is_streamed = true;
+        let config = Config { max_batch_size: 4, max_batch_wait: wait, ..Config::default() };
+        let mut sim = one_prover(config, SmallCard);
         submit_sectors(&mut sim, 1);
         sim.run_for(LOAD + WITNESS);
         assert_eq!(call_sizes(&sim), [10]);
@@ -121,7 +101,7 @@ fn a_bad_or_cancelled_sector_costs_no_other_in_its_batch() {
 
 #[test]
 fn a_higher_priority_waits_for_one_running_partition() {
-    let mut sim = one_card(Config::default());
+    let mut sim = one_prover(Config::default(), Cpu);
     let sectors = submit_sectors(&mut sim, 3);
     sim.run_for(LOAD + 2 * PARTITION);
     let post = sim.submit(&key("porep"), 1, High).unwrap();
@@ -148,8 +128,8 @@ fn a_higher_priority_breaks_into_a_streamed_batch() {
 
 #[test]
 fn a_reserved_key_runs_beside_a_long_pass_and_is_never_evicted() {
-    let mut sim = Simulation::new(Config::default(), &[Regular, Urgent]);
-    sim.is_streamed = true;
+    let mut sim = Simulation::new(Config::default(), SmallCard, &[Regular, Urgent]);
+    sim.key_bytes = 1;
     let winning = key("winning").reserved();
     sim.submit(&winning, 1, Critical).unwrap();
     submit_sectors(&mut sim, 4);
@@ -163,43 +143,57 @@ fn a_reserved_key_runs_beside_a_long_pass_and_is_never_evicted() {
     assert_eq!(sim.state.evict("porep").unwrap(), None);
 }
 
+const KEY_BYTES: u64 = 1 << 30;
+
+/// A CPU whose budget holds one decoded key, and not two.
+fn room_for_one_key(roles: &[Role]) -> Simulation {
+    let config = Config { memory_budget: KEY_BYTES * 3 / 2, ..Config::default() };
+    let mut sim = Simulation::new(config, Cpu, roles);
+    sim.key_bytes = KEY_BYTES;
+    sim
+}
+
 #[test]
-fn keys_take_turns_on_a_card_with_room_for_one() {
-    let mut sim = one_card(Config::default());
-    sim.keys_per_card = 1;
+fn keys_take_turns_in_a_budget_that_holds_one() {
+    let mut sim = room_for_one_key(&[Regular]);
     let sector = submit_sectors(&mut sim, 2)[1];
     sim.run_for(LOAD + PARTITION);
     assert!(matches!(sim.state.evict("porep"), Err(Error::KeyInUse(_))));
     let post = sim.submit(&key("wpost"), 1, High).unwrap();
     sim.finish();
     assert_eq!(loaded_names(&sim), ["porep", "wpost", "porep"]);
-    assert!(sim.proved(post).timings.total < sim.proved(sector).timings.total);
+    assert!(sim.proved(post).timings.total <= 2 * PARTITION + LOAD);
+    assert_eq!(sim.proved(sector).proofs.len(), 10);
 
-    sim.keys_per_card = 0;
+    sim.key_bytes = 2 * KEY_BYTES;
     let job = sim.submit(&key("snap"), 1, Normal).unwrap();
     sim.finish();
-    let error = sim.result(job).unwrap_err();
-    assert!(matches!(error, Error::Device { cause: Cause::OutOfDeviceMemory { .. }, .. }));
+    assert!(matches!(sim.result(job), Err(Error::TooLarge { .. })));
     assert!(sim.state.has_devices());
 }
 
+/// A change to a key's file, even of its permissions, makes a new key of the same name.
 #[test]
-fn a_streamed_key_takes_the_room_of_one_long_idle() {
-    let mut sim = streamed(1);
-    for (name, pause) in [("wpost", 60), ("porep", 60), ("porep", 600), ("porep", 0)] {
-        sim.submit(&key(name), 1, Normal).unwrap();
-        sim.run_for(Duration::from_secs(pause));
-    }
+fn a_reserved_key_that_is_replaced_during_a_proof_gives_way_to_its_successor() {
+    let mut sim = room_for_one_key(&[Regular, Urgent]);
+    let running = sim.submit(&new_key("winning").reserved(), 1, Critical).unwrap();
+    sim.run_for(LOAD + PARTITION / 2);
+    let successor = new_key("winning").reserved();
+    let mut loaded = sim.preload(&successor);
+    let next = sim.submit(&successor, 1, Critical).unwrap();
     sim.finish();
-    assert_eq!(loaded_names(&sim), ["wpost", "porep", "porep"]);
+    assert!(loaded.try_recv().unwrap().unwrap().is_ok());
+    assert_eq!([running, next].map(|job| sim.proved(job).proofs.len()), [1, 1]);
+    assert!(sim.peak_memory < 2 * KEY_BYTES);
 }
 
 #[test]
 fn a_flood_stays_within_the_budget_and_leaves_room_for_post() {
     let memory_reserve = 2 * (REQUEST_BYTES + 2 * witness_bytes());
     let memory_budget = memory_reserve + 2 * SHAPE_BYTES + 6 * witness_bytes() + 5 * REQUEST_BYTES;
-    let mut sim = one_card(Config { memory_budget, memory_reserve, ..Config::default() });
-    let (mut taken, mut refused) = (Vec::new(), 0);
+    let mut sim = one_prover(Config { memory_budget, memory_reserve, ..Config::default() }, Cpu);
+    let mut taken = Vec::new();
+    let mut refused = 0;
     for round in 0..200 {
         match sim.submit(&key("porep"), 10, Normal) {
             Ok(job) => taken.push(job),
@@ -220,55 +214,15 @@ fn a_flood_stays_within_the_budget_and_leaves_room_for_post() {
 #[test]
 fn what_cannot_fit_is_refused_at_once() {
     let needed = REQUEST_BYTES + 2 * witness_bytes();
-    let mut sim = one_card(Config { memory_budget: needed - 1, ..Config::default() });
+    let mut sim = one_prover(Config { memory_budget: needed - 1, ..Config::default() }, Cpu);
     let refusal = sim.submit(&key("porep"), 1, Normal);
     assert!(matches!(refusal, Err(Error::TooLarge { needed: found, .. }) if found == needed));
 
-    let mut sim = one_card(Config { max_jobs: 2, ..Config::default() });
+    let mut sim = one_prover(Config { max_jobs: 2, ..Config::default() }, Cpu);
     submit_sectors(&mut sim, 2);
     assert!(matches!(sim.submit(&key("porep"), 1, Normal), Err(Error::QueueFull(2))));
     sim.submit(&key("wpost"), 1, High).unwrap();
     sim.finish();
-}
-
-#[test]
-fn a_bad_card_is_set_aside_and_costs_no_job() {
-    let mut sim = Simulation::new(Config::default(), &[Regular, Regular]);
-    sim.fail_proofs(|lane, _| (lane == 0).then_some(Cause::InvalidProof));
-    let jobs = submit_sectors(&mut sim, 6);
-    sim.finish();
-    jobs.into_iter().for_each(|job| assert_eq!(sim.proved(job).devices[0].index, 1));
-    assert_eq!(sim.disgraced, [0].into());
-}
-
-#[test]
-fn a_key_that_never_proves_is_reloaded_and_then_blamed() {
-    let mut sim = one_card(Config::default());
-    sim.fail_proofs(|_, _| Some(Cause::InvalidProof));
-    let job = sim.submit(&key("porep"), 1, Normal).unwrap();
-    sim.finish();
-    assert!(matches!(sim.result(job), Err(Error::Key { cause: Cause::InvalidProof, .. })));
-    assert_eq!((sim.loads.len(), sim.state.status().retries), (3, 2));
-    assert!(sim.state.has_devices());
-}
-
-#[test]
-fn the_fallback_works_only_when_no_card_is_left() {
-    for roles in [&[Regular][..], &[Regular, Fallback]] {
-        let mut sim = Simulation::new(Config::default(), roles);
-        sim.fail_proofs(|lane, (job, _)| {
-            (lane == 0 && job > 0).then(|| Cause::Device("fell off the bus".to_owned()))
-        });
-        let jobs = submit_sectors(&mut sim, 3);
-        sim.finish();
-        assert_eq!(sim.proved(jobs[0]).devices[0].index, 0);
-        if roles.len() == 1 {
-            assert!(matches!(sim.result(jobs[2]), Err(Error::NoDevice)));
-            assert!(matches!(sim.submit(&key("porep"), 1, Normal), Err(Error::NoDevice)));
-        } else {
-            assert_eq!(sim.proved(jobs[2]).devices[0].index, 1);
-        }
-    }
 }
 
 #[test]
@@ -278,20 +232,22 @@ fn every_job_of_a_random_mix_ends_with_its_own_proofs_or_an_error() {
         let memory_budget = witness_bytes() * rng.gen_range(4..60);
         let max_batch_size = rng.gen_range(0..5);
         let config = Config { memory_budget, max_batch_size, ..Config::default() };
-        let mut sim = Simulation::new(config, &[Regular, Urgent, Regular][..rng.gen_range(1..=3)]);
-        (sim.is_streamed, sim.keys_per_card) = (rng.r#gen(), rng.gen_range(2..4));
-        sim.is_elastic = rng.r#gen();
-        if sim.is_elastic {
-            sim.keys_per_card = usize::MAX;
-            sim.disk_bytes = u64::from(sim.is_streamed) * (rng.gen_range(0..3) << 33);
-            sim.crowded_until = Duration::from_secs(rng.gen_range(0..30));
+        let hardware = Hardware::ALL[rng.gen_range(0..3)];
+        let roles = &[Regular, Urgent, Regular][..rng.gen_range(1..=3)];
+        let mut sim = Simulation::new(config, hardware, roles);
+        if hardware == Cpu {
+            sim.key_bytes = witness_bytes() * rng.gen_range(0..3);
+        } else {
+            sim.disk_bytes = u64::from(hardware == SmallCard) * (rng.gen_range(0..3) << 33);
+            sim.full_until = Duration::from_secs(rng.gen_range(0..30));
         }
         let mut faults = ChaCha8Rng::seed_from_u64(seed);
         sim.fail_proofs(move |_, _| faults.gen_bool(0.02).then_some(Cause::InvalidProof));
         let keys = [key("a"), key("b"), key("c"), key("winning").reserved()];
         let mut jobs = Vec::new();
         for _ in 0..25 {
-            let (key, partitions) = (&keys[rng.gen_range(0..4)], rng.gen_range(1..20));
+            let key = &keys[rng.gen_range(0..4)];
+            let partitions = rng.gen_range(1..20);
             let priority = [Low, Normal, Normal, High, Critical][rng.gen_range(0..5)];
             jobs.extend(sim.submit(key, partitions, priority).map(|job| (job, partitions)));
             if !jobs.is_empty() && rng.gen_bool(0.1) {

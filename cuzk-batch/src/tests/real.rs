@@ -1,5 +1,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Barrier};
+use std::thread::{self, ThreadId};
 
 use bellperson::gadgets::num::AllocatedNum;
 use bellperson::groth16::{create_proof, prepare_verifying_key, verify_proof};
@@ -86,10 +88,11 @@ fn pool(threads: usize) -> Arc<ThreadPool> {
 }
 
 pub fn development_key(shape: Shape) -> (Key, Parameters) {
-    let (name, shape) = (format!("{shape:?}"), Arc::new(shape));
+    let name = format!("{shape:?}");
+    let shape = Arc::new(shape);
     let prover = Groth16::new(Faulty::default()).unwrap();
-    let (trapdoor, silent) = (Trapdoor::from_seed(1), Progress::default());
-    let making = prover.generate(shape.clone(), trapdoor, Destination::Memory, silent);
+    let trapdoor = Trapdoor::from_seed(1);
+    let making = prover.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
     let parameters = block_on(making).unwrap();
     let copy = parameters.clone();
     (Key::new(name, move || Ok(shape.clone()), move || Ok(copy.clone())), parameters)
@@ -135,8 +138,9 @@ fn thirty_two_mixed_jobs_finish_on_one_thread_and_on_two() {
 fn batched_and_unbatched_proofs_are_bellpersons() {
     let (key, parameters) = key_and_parameters(5);
     let stock =
-        bellperson::groth16::Parameters::<Bls12>::read(parameters.as_bytes(), false).unwrap();
-    let (r, s) = (Scalar::from(11), Scalar::from(13));
+        bellperson::groth16::Parameters::<Bls12>::read(&parameters.to_bytes().unwrap()[..], false)
+            .unwrap();
+    let [r, s] = [11, 13].map(Scalar::from);
     for (is_streamed, max_batch_size) in [(false, 1), (true, 4)] {
         let scheduler = scheduler(Faulty { is_streamed, ..Faulty::default() }, 2, max_batch_size);
         let tickets = [10, 20, 30, 40].map(|secret| {
@@ -155,7 +159,8 @@ fn batched_and_unbatched_proofs_are_bellpersons() {
 
 #[test]
 fn a_fault_at_any_backend_call_is_redone_and_never_reaches_the_caller() {
-    let (key, statement) = (key_and_parameters(4).0, Statement::new(4, 3, 1));
+    let key = key_and_parameters(4).0;
+    let statement = Statement::new(4, 3, 1);
     let backend = Faulty::default();
     let calls = backend.calls.clone();
     prove(&scheduler(backend, 1, 1), &key, statement).unwrap();
@@ -204,8 +209,9 @@ fn dropping_a_ticket_cancels_its_job() {
     assert!(!block_on(scheduler.preload(&key).unwrap()).unwrap().already);
     assert!(block_on(scheduler.preload(&key).unwrap()).unwrap().already);
 
-    let (gate, statement) = (Arc::new(Barrier::new(2)), Statement::new(1, 3, 1));
-    let running = hold_the_witness_thread(&scheduler, &key, &gate);
+    let gate = Arc::new(Barrier::new(2));
+    let statement = Statement::new(1, 3, 1);
+    let running = hold_the_witness_thread(&scheduler, &key, statement, &gate);
     let made = Arc::new(AtomicUsize::new(0));
     let queue = |_| {
         let made = made.clone();
@@ -228,13 +234,14 @@ fn dropping_a_ticket_cancels_its_job() {
 fn hold_the_witness_thread(
     scheduler: &Scheduler,
     key: &Key,
+    statement: Statement,
     gate: &Arc<Barrier>,
 ) -> Ticket<Proved> {
     let same_gate = gate.clone();
     let held = Single(move || {
         same_gate.wait();
         same_gate.wait();
-        Statement::new(1, 3, 1).witness(0)
+        statement.witness(0)
     });
     let ticket = scheduler.submit(Job::new(key, Arc::new(held))).unwrap();
     gate.wait();
@@ -246,7 +253,7 @@ fn a_second_key_of_one_name_takes_the_place_of_the_first() {
     let scheduler = scheduler(Faulty::default(), 1, 1);
     let [first, second] = [1, 2].map(|count| key_and_parameters(count).0.named("same".into()));
     let gate = Arc::new(Barrier::new(2));
-    let running = hold_the_witness_thread(&scheduler, &first, &gate);
+    let running = hold_the_witness_thread(&scheduler, &first, Statement::new(1, 3, 1), &gate);
     let statement = Statement::new(2, 3, 1);
     let next = scheduler.submit(Job::new(&second, Arc::new(statement))).unwrap();
     gate.wait();
@@ -255,8 +262,48 @@ fn a_second_key_of_one_name_takes_the_place_of_the_first() {
     assert_eq!(scheduler.status().keys.len(), 1);
 }
 
+/// When it is dropped it says on which thread, and then waits to be let go.
+struct SlowToDrop {
+    dropped_on: Sender<ThreadId>,
+    gate: Arc<Barrier>,
+    submitter: ThreadId,
+}
+
+impl Drop for SlowToDrop {
+    fn drop(&mut self) {
+        let thread = thread::current().id();
+        self.dropped_on.send(thread).unwrap();
+        if thread != self.submitter {
+            self.gate.wait();
+        }
+    }
+}
+
 #[test]
-fn an_urgent_job_takes_its_turn_where_the_budget_holds_one_key() {
+fn submit_neither_drops_nor_waits_for_a_key_that_it_evicts() {
+    let scheduler = scheduler(Faulty::default(), 1, 1);
+    let (next, parameters) = key_and_parameters(1);
+    let (dropped_on, dropper) = channel();
+    let gate = Arc::new(Barrier::new(2));
+    let submitter = thread::current().id();
+    let slow = SlowToDrop { dropped_on, gate: gate.clone(), submitter };
+    let shape = || Shape::record(Squarings { count: 1, secret: 0 }).map(Arc::new);
+    let first = Key::new(&*next.name, shape, move || {
+        let _held = &slow;
+        Ok(parameters.clone())
+    });
+    block_on(scheduler.preload(&first).unwrap()).unwrap();
+    drop(first);
+
+    let statement = Statement::new(1, 3, 1);
+    let ticket = scheduler.submit(Job::new(&next, Arc::new(statement))).unwrap();
+    assert_ne!(dropper.recv().unwrap(), submitter);
+    statement.check(&block_on(ticket).unwrap());
+    gate.wait();
+}
+
+#[test]
+fn an_urgent_job_evicts_a_key_that_is_in_use_where_the_budget_holds_one() {
     let [(sealing, _), (post, _)] = [3000, 3001].map(key_and_parameters);
     let alone = scheduler(Faulty::default(), 1, 1);
     block_on(alone.preload(&post).unwrap()).unwrap();
@@ -266,11 +313,14 @@ fn an_urgent_job_takes_its_turn_where_the_budget_holds_one_key() {
         Scheduler::new(Config { memory_budget, ..Config::default() }, [prover]).unwrap();
     block_on(scheduler.preload(&sealing).unwrap()).unwrap();
 
-    let (sector, urgent) = (Statement::new(3000, 3, 12), Statement::new(3001, 3, 1));
-    let sealed = scheduler.submit(Job::new(&sealing, Arc::new(sector))).unwrap();
+    // The sector cannot end before the PoSt has, since its witness waits for that.
+    let gate = Arc::new(Barrier::new(2));
+    let sector = Statement::new(3000, 3, 1);
+    let sealed = hold_the_witness_thread(&scheduler, &sealing, sector, &gate);
+    let urgent = Statement::new(3001, 3, 1);
     let mut job = Job::new(&post, Arc::new(urgent));
     job.priority = Priority::High;
     urgent.check(&block_on(scheduler.submit(job).unwrap()).unwrap());
-    assert!(scheduler.status().workers[0].proved < 12, "it waited for the whole sector");
+    gate.wait();
     sector.check(&block_on(sealed).unwrap());
 }

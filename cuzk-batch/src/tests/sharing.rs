@@ -4,21 +4,15 @@ use std::time::Duration;
 
 use cuzk_core::Error as Cause;
 
-use super::policy::{call_sizes, loaded_names, one_card, submit_sectors};
+use super::simulation::Hardware::{LargeCard, SmallCard};
 use super::simulation::*;
 use crate::Priority::{Critical, High, Normal};
 use crate::Role::{Regular, Urgent};
 use crate::{Config, Error};
 
-fn elastic(config: Config) -> Simulation {
-    let mut sim = one_card(config);
-    sim.is_elastic = true;
-    sim
-}
-
 #[test]
 fn a_resident_sector_is_one_call_and_the_card_never_waits_between_sectors() {
-    let mut sim = elastic(Config { max_batch_size: 4, ..Config::default() });
+    let mut sim = one_prover(Config { max_batch_size: 4, ..Config::default() }, LargeCard);
     let jobs = submit_sectors(&mut sim, 5);
     sim.finish();
     assert_eq!(call_sizes(&sim), [10; 5]);
@@ -28,8 +22,7 @@ fn a_resident_sector_is_one_call_and_the_card_never_waits_between_sectors() {
 
 #[test]
 fn a_post_whose_key_is_ready_waits_for_one_partition_and_no_key_is_loaded_twice() {
-    let mut sim = elastic(Config::default());
-    sim.is_streamed = true;
+    let mut sim = one_prover(Config::default(), SmallCard);
     let mut ready = sim.preload(&key("wpost"));
     let sectors = submit_sectors(&mut sim, 3);
     sim.run_for(2 * LOAD + 3 * PARTITION);
@@ -54,8 +47,8 @@ fn the_batch_grows_with_what_comes_from_the_disk_unless_it_is_set() {
         (3, 20 << 30, &[30, 30, 30]),
     ];
     for (max_batch_size, disk_bytes, calls) in cases {
-        let mut sim = elastic(Config { max_batch_size, ..Config::default() });
-        (sim.is_streamed, sim.disk_bytes) = (true, disk_bytes);
+        let mut sim = one_prover(Config { max_batch_size, ..Config::default() }, SmallCard);
+        sim.disk_bytes = disk_bytes;
         submit_sectors(&mut sim, 9);
         sim.finish();
         assert_eq!(call_sizes(&sim), calls);
@@ -65,12 +58,12 @@ fn the_batch_grows_with_what_comes_from_the_disk_unless_it_is_set() {
 
 #[test]
 fn a_job_waits_for_room_with_its_key_kept_and_the_card_unblamed() {
-    let mut sim = elastic(Config::default());
-    sim.crowded_until = Duration::from_secs(20);
+    let mut sim = one_prover(Config::default(), LargeCard);
+    sim.full_until = Duration::from_secs(20);
     let jobs = submit_sectors(&mut sim, 2);
     sim.finish();
     jobs.into_iter().for_each(|job| drop(sim.proved(job)));
-    assert!(sim.now <= sim.crowded_until + 21 * PARTITION);
+    assert!(sim.now <= sim.full_until + 21 * PARTITION);
     let status = sim.state.status();
     assert_eq!(
         (sim.loads.len(), status.retries, status.workers[0].set_aside.is_some()),
@@ -81,8 +74,8 @@ fn a_job_waits_for_room_with_its_key_kept_and_the_card_unblamed() {
 #[test]
 fn a_job_waits_for_room_no_longer_than_the_limit() {
     let max_room_wait = Duration::from_secs(30);
-    let mut sim = elastic(Config { max_room_wait, ..Config::default() });
-    sim.crowded_until = Duration::from_secs(60);
+    let mut sim = one_prover(Config { max_room_wait, ..Config::default() }, LargeCard);
+    sim.full_until = Duration::from_secs(60);
     let early = submit_sectors(&mut sim, 2);
     sim.run_for(LOAD + max_room_wait - PARTITION);
     assert_eq!(sim.state.status().jobs.len(), 2);
@@ -100,32 +93,22 @@ fn a_job_waits_for_room_no_longer_than_the_limit() {
 fn a_quiet_card_is_given_back_once_and_the_urgent_share_never() {
     let quiet = Duration::from_secs(30);
     let config = Config { release_after: Some(quiet), ..Config::default() };
-    let mut sim = Simulation::new(config, &[Regular, Urgent]);
+    let mut sim = Simulation::new(config, LargeCard, &[Regular, Urgent]);
     sim.submit(&key("winning").reserved(), 1, Critical).unwrap();
     for pause in [LOAD + quiet, 4 * quiet, 4 * quiet] {
         sim.submit(&key("porep"), 1, Normal).unwrap();
         sim.run_for(pause);
     }
-    let times: Vec<_> = sim.releases.iter().map(|(lane, time)| (*lane, time.as_secs())).collect();
+    let times: Vec<_> =
+        sim.releases.iter().map(|(worker, time)| (*worker, time.as_secs())).collect();
     assert_eq!(times, [(0, 35 + 2 + 30), (0, 155 + 2 + 30)]);
     assert_eq!(sim.loads.len(), 2);
 }
 
 #[test]
-fn a_lost_card_is_set_aside_at_once() {
-    let mut sim = Simulation::new(Config::default(), &[Regular, Regular]);
-    sim.fail_proofs(|lane, _| (lane == 0).then(|| Cause::DeviceLost("gone".to_owned())));
-    let job = submit_sectors(&mut sim, 1)[0];
-    sim.run_for(LOAD + PARTITION);
-    assert!(sim.state.status().workers[0].set_aside.is_some());
-    sim.finish();
-    assert_eq!(sim.proved(job).devices[0].index, 1);
-}
-
-#[test]
 fn a_reserved_key_goes_to_another_prover_while_the_urgent_one_has_no_room() {
-    let mut sim = Simulation::new(Config::default(), &[Regular, Urgent]);
-    sim.fail_proofs(|lane, (job, _)| (lane == 1 && job == 0).then(no_room));
+    let mut sim = Simulation::new(Config::default(), LargeCard, &[Regular, Urgent]);
+    sim.fail_proofs(|worker, (job, _)| (worker == 1 && job == 0).then(no_room));
     let devices = [(); 2].map(|()| {
         let job = sim.submit(&key("winning").reserved(), 1, Critical).unwrap();
         sim.run_for(4 * LOAD);

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use cuzk_core::{Device, Error as Cause, Proof, Task};
+use cuzk_core::{Device, Error as Cause, Placement, Proof, Task};
 use futures::channel::oneshot::{self, Receiver};
 
 use super::stand_ins::{FakeKey, Tagged, tag_of};
-pub use super::stand_ins::{Tag, key, proof_of, witness_bytes};
-use crate::state::{Action, JobId, Lane, Opened, State};
+pub use super::stand_ins::{Tag, key, new_key, proof_of, witness_bytes};
+use crate::state::{Action, JobId, Opened, State, WorkerState};
 use crate::status::Stage;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Role};
 
@@ -24,7 +24,7 @@ pub const REQUEST_BYTES: u64 = 2000;
 
 /// What goes wrong in a run. Each method is asked as its work begins.
 pub trait Faults {
-    fn proof(&mut self, lane: usize, tag: Tag, now: Duration) -> Option<Cause>;
+    fn proof(&mut self, worker: usize, tag: Tag, now: Duration) -> Option<Cause>;
 
     fn witness(&mut self, _: Tag) -> Option<Cause> {
         None
@@ -34,28 +34,47 @@ pub trait Faults {
         None
     }
 
-    fn load(&mut self, _lane: usize, _key: &str, _now: Duration) -> Option<Cause> {
+    fn load(&mut self, _worker: usize, _key: &str, _now: Duration) -> Option<Cause> {
         None
     }
 
-    fn self_test(&mut self, _lane: usize, _now: Duration) -> Option<Cause> {
+    fn self_test(&mut self, _worker: usize, _now: Duration) -> Option<Cause> {
         None
     }
 
     /// How long the card is silent before it does its next piece of work.
-    fn silence(&mut self, _lane: usize, _now: Duration) -> Duration {
+    fn silence(&mut self, _worker: usize, _now: Duration) -> Duration {
         Duration::ZERO
     }
 }
 
 impl<F: FnMut(usize, Tag) -> Option<Cause>> Faults for F {
-    fn proof(&mut self, lane: usize, tag: Tag, _: Duration) -> Option<Cause> {
-        self(lane, tag)
+    fn proof(&mut self, worker: usize, tag: Tag, _: Duration) -> Option<Cause> {
+        self(worker, tag)
     }
 }
 
 pub fn no_room() -> Cause {
     Cause::OutOfDeviceMemory { needed: 2 << 20, free: 1 << 20 }
+}
+
+/// What the provers of a run work on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hardware {
+    /// Keys are decoded in host memory.
+    Cpu,
+    /// Keys are resident.
+    LargeCard,
+    /// Keys are streamed.
+    SmallCard,
+}
+
+impl Hardware {
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::LargeCard, Self::SmallCard];
+
+    fn pinned(self) -> Option<u64> {
+        (self != Self::Cpu).then_some(0)
+    }
 }
 
 type Event = Box<dyn FnOnce(&mut Simulation)>;
@@ -70,22 +89,21 @@ struct Card {
 pub struct Simulation {
     pub state: State,
     pub now: Duration,
-    pub is_streamed: bool,
-    pub is_elastic: bool,
+    pub key_bytes: u64,
     pub disk_bytes: u64,
     /// Until then another program holds every card.
-    pub crowded_until: Duration,
-    /// The lane and time of each release of a card's memory.
+    pub full_until: Duration,
+    /// The worker and time of each release of a card's memory.
     pub releases: Vec<(usize, Duration)>,
-    pub keys_per_card: usize,
     pub faults: Box<dyn Faults>,
-    /// The lanes that have ever been set aside.
-    pub disgraced: BTreeSet<usize>,
-    /// The lane and tasks of each call that ran, in order.
+    /// The workers that have ever been set aside.
+    pub ever_set_aside: BTreeSet<usize>,
+    /// The worker and tasks of each call that ran, in order.
     pub calls: Vec<(usize, Vec<Tag>)>,
     pub loads: Vec<(usize, String)>,
     pub peak_memory: u64,
     pub peak_witnesses: usize,
+    hardware: Hardware,
     origin: Instant,
     hang_timeout: Duration,
     events: BTreeMap<(Duration, u64), Event>,
@@ -95,25 +113,26 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub fn new(config: Config, roles: &[Role]) -> Self {
-        let lane = |(index, &role)| Lane::new(Device::new("fake", "card", index), role, Some(0));
+    pub fn new(config: Config, hardware: Hardware, roles: &[Role]) -> Self {
+        let worker = |(index, &role)| {
+            WorkerState::new(Device::new("fake", "card", index), role, hardware.pinned())
+        };
         let origin = Instant::now();
         Self {
             hang_timeout: config.hang_timeout,
-            state: State::new(config, roles.iter().enumerate().map(lane).collect(), origin),
+            state: State::new(config, roles.iter().enumerate().map(worker).collect(), origin),
             now: Duration::ZERO,
-            is_streamed: false,
-            is_elastic: false,
+            key_bytes: 0,
             disk_bytes: 0,
-            crowded_until: Duration::ZERO,
+            full_until: Duration::ZERO,
             releases: Vec::new(),
-            keys_per_card: usize::MAX,
             faults: Box::new(|_, _| None),
-            disgraced: BTreeSet::new(),
+            ever_set_aside: BTreeSet::new(),
             calls: Vec::new(),
             loads: Vec::new(),
             peak_memory: 0,
             peak_witnesses: 0,
+            hardware,
             origin,
             events: BTreeMap::new(),
             serial: 0,
@@ -129,7 +148,8 @@ impl Simulation {
     pub fn submit(&mut self, key: &Key, partitions: usize, priority: Priority) -> Result<u64> {
         let number = self.jobs.len() as u64;
         let mut job = Job::new(key, Arc::new(Tagged { job: number, partitions }));
-        (job.priority, job.request_bytes) = (priority, REQUEST_BYTES);
+        job.priority = priority;
+        job.request_bytes = REQUEST_BYTES;
         let (reply, result) = oneshot::channel();
         let id = self.state.submit(job, reply);
         self.act();
@@ -208,38 +228,38 @@ impl Simulation {
     fn act(&mut self) {
         for action in self.state.plan() {
             match action {
-                Action::Run(chore) => chore(),
-                Action::Release { lane } => self.releases.push((lane, self.now)),
-                Action::Free(held) => drop(held),
+                Action::Run(chore) | Action::Free(chore) => chore(),
+                Action::Release { worker } => self.releases.push((worker, self.now)),
                 Action::Synthesize { id, partition, job, .. } => self.after(WITNESS, move |this| {
                     let witness = job.synthesis.witness(partition).unwrap();
                     let tag = tag_of(&witness);
                     let witness = this.faults.witness(tag).map_or(Ok(witness), Err);
                     this.state.synthesized(id, partition, witness, WITNESS)
                 }),
-                Action::Prove { lane, .. } | Action::Test { lane } => {
-                    self.cards[lane].queue.push_back(action)
+                Action::Prove { worker, .. } | Action::Test { worker } => {
+                    self.cards[worker].queue.push_back(action)
                 }
-                Action::Load { lane, ref key, .. } => {
+                Action::Load { worker, ref key, .. } => {
                     let name = key.name.clone();
                     self.after(Duration::ZERO, move |this| {
                         let opened = match this.faults.opening(&name) {
                             Some(cause) => Err(Error::Key { name: name.to_string(), cause }),
-                            None => this.state.opened(lane, &name, SHAPE_BYTES, 0),
+                            None => this.state.opened(worker, &name, SHAPE_BYTES, this.key_bytes),
                         };
                         match opened {
-                            Ok(true) => this.cards[lane].queue.push_back(action),
+                            Ok(true) => this.cards[worker].queue.push_back(action),
                             Ok(false) => {}
-                            Err(error) => this.state.not_opened(lane, &name, &error),
+                            Err(error) => this.state.not_opened(worker, &name, &error),
                         }
                     });
                 }
             }
         }
-        (0..self.cards.len()).for_each(|lane| self.start_next(lane));
+        (0..self.cards.len()).for_each(|worker| self.start_next(worker));
         let status = self.state.status();
         let workers = status.workers.iter().enumerate();
-        self.disgraced.extend(workers.filter_map(|(lane, it)| it.set_aside.as_ref().map(|_| lane)));
+        self.ever_set_aside
+            .extend(workers.filter_map(|(worker, it)| it.set_aside.as_ref().map(|_| worker)));
         let held = status.jobs.iter().flat_map(|job| &job.partitions).filter(|partition| {
             matches!(partition.stage, Stage::Synthesizing | Stage::Ready | Stage::Proving)
         });
@@ -247,31 +267,31 @@ impl Simulation {
         self.peak_memory = self.peak_memory.max(status.memory.used());
     }
 
-    fn start_next(&mut self, lane: usize) {
-        if self.cards[lane].is_busy {
+    fn start_next(&mut self, worker: usize) {
+        if self.cards[worker].is_busy {
             return;
         }
-        match self.cards[lane].queue.pop_front() {
+        match self.cards[worker].queue.pop_front() {
             Some(Action::Prove { call, tasks, .. }) => {
                 let live = tasks.iter().filter(|task| !task.cancel.is_cancelled());
                 let live: Vec<_> = live.map(|task| tag_of(&task.witness)).collect();
-                self.calls.extend((!live.is_empty()).then_some((lane, live)));
-                self.cards[lane].is_busy = true;
-                self.prove(lane, call, tasks.into(), Vec::new());
+                self.calls.extend((!live.is_empty()).then_some((worker, live)));
+                self.cards[worker].is_busy = true;
+                self.prove(worker, call, tasks.into(), Vec::new());
             }
             Some(Action::Load { key, evicted, .. }) => {
                 drop(evicted);
-                let result = self.load(lane, &key);
-                self.work(lane, LOAD, move |this| {
-                    this.cards[lane].is_busy = false;
-                    this.state.loaded(lane, &key.name, result);
+                let result = self.load(worker, &key);
+                self.work(worker, LOAD, move |this| {
+                    this.cards[worker].is_busy = false;
+                    this.state.loaded(worker, &key.name, result);
                 });
             }
             Some(Action::Test { .. }) => {
-                let result = self.faults.self_test(lane, self.now).map_or(Ok(()), Err);
-                self.work(lane, SELF_TEST, move |this| {
-                    this.cards[lane].is_busy = false;
-                    this.state.tested(lane, result);
+                let result = self.faults.self_test(worker, self.now).map_or(Ok(()), Err);
+                self.work(worker, SELF_TEST, move |this| {
+                    this.cards[worker].is_busy = false;
+                    this.state.tested(worker, result);
                 });
             }
             _ => {}
@@ -279,12 +299,12 @@ impl Simulation {
     }
 
     /// Keeps the card busy for `time`, and for any silence, which the clock's thread would notice.
-    fn work(&mut self, lane: usize, time: Duration, done: impl FnOnce(&mut Self) + 'static) {
-        self.cards[lane].is_busy = true;
-        let silence = if time.is_zero() { time } else { self.faults.silence(lane, self.now) };
+    fn work(&mut self, worker: usize, time: Duration, done: impl FnOnce(&mut Self) + 'static) {
+        self.cards[worker].is_busy = true;
+        let silence = if time.is_zero() { time } else { self.faults.silence(worker, self.now) };
         for second in (self.hang_timeout.as_secs()..silence.as_secs()).step_by(20) {
             let cause = Cause::Device("it has hung".to_owned());
-            self.after(Duration::from_secs(second), move |this| this.state.hung(lane, cause));
+            self.after(Duration::from_secs(second), move |this| this.state.hung(worker, cause));
         }
         self.after(silence + time, done);
     }
@@ -292,41 +312,58 @@ impl Simulation {
     /// Proves a call's tasks one by one, and looks at each one's flag as it comes to it.
     fn prove(
         &mut self,
-        lane: usize,
+        worker: usize,
         call: u64,
         mut tasks: VecDeque<Task>,
         mut results: Vec<cuzk_core::Result<Proof>>,
     ) {
         let Some(task) = tasks.pop_front() else {
-            self.cards[lane].is_busy = false;
-            return self.state.proved(lane, call, results);
+            self.cards[worker].is_busy = false;
+            return self.state.proved(worker, call, results);
         };
         let (time, result) = if task.cancel.is_cancelled() {
             (Duration::ZERO, Err(Cause::Cancelled))
-        } else if self.now < self.crowded_until {
+        } else if self.now < self.full_until {
             (Duration::ZERO, Err(no_room()))
         } else {
             let tag = tag_of(&task.witness);
             (
                 PARTITION,
-                self.faults.proof(lane, tag, self.now).map_or_else(|| Ok(proof_of(tag)), Err),
+                self.faults.proof(worker, tag, self.now).map_or_else(|| Ok(proof_of(tag)), Err),
             )
         };
+        if matches!(result, Err(Cause::Panic)) {
+            // A panic loses all the results of its call.
+            return self
+                .work(worker, time, move |this| this.prove(worker, call, [].into(), Vec::new()));
+        }
         results.push(result);
-        self.work(lane, time, move |this| this.prove(lane, call, tasks, results));
+        self.work(worker, time, move |this| this.prove(worker, call, tasks, results));
     }
 
-    fn load(&mut self, lane: usize, key: &Key) -> cuzk_core::Result<Opened> {
-        let keys = &mut self.cards[lane].keys;
-        keys.retain(|key| key.strong_count() > 0);
-        if keys.len() >= self.keys_per_card {
-            return Err(no_room());
-        }
-        self.faults.load(lane, &key.name, self.now).map_or(Ok(()), Err)?;
-        let loaded = Arc::new(FakeKey::new(self.is_streamed, self.is_elastic, self.disk_bytes));
-        let keys = &mut self.cards[lane].keys;
-        keys.push(Arc::downgrade(&loaded));
-        self.loads.push((lane, key.name.to_string()));
-        Ok(Opened { key: loaded, written: Some(UNIX_EPOCH), pinned: Some(0) })
+    fn load(&mut self, worker: usize, key: &Key) -> cuzk_core::Result<Opened> {
+        self.faults.load(worker, &key.name, self.now).map_or(Ok(()), Err)?;
+        let streamed_bytes = (self.hardware == Hardware::SmallCard).into();
+        let placement = Placement { resident_bytes: self.key_bytes, streamed_bytes };
+        let loaded = Arc::new(FakeKey::new(placement, self.disk_bytes));
+        self.cards[worker].keys.push(Arc::downgrade(&loaded));
+        self.loads.push((worker, key.name.to_string()));
+        Ok(Opened { key: loaded, written: Some(UNIX_EPOCH), pinned: self.hardware.pinned() })
     }
+}
+
+pub fn one_prover(config: Config, hardware: Hardware) -> Simulation {
+    Simulation::new(config, hardware, &[Role::Regular])
+}
+
+pub fn submit_sectors(sim: &mut Simulation, count: usize) -> Vec<u64> {
+    (0..count).map(|_| sim.submit(&key("porep"), 10, Priority::Normal).unwrap()).collect()
+}
+
+pub fn call_sizes(sim: &Simulation) -> Vec<usize> {
+    sim.calls.iter().map(|(_, tags)| tags.len()).collect()
+}
+
+pub fn loaded_names(sim: &Simulation) -> Vec<&str> {
+    sim.loads.iter().map(|(_, name)| &**name).collect()
 }

@@ -48,28 +48,33 @@ pub fn tag_of(witness: &Witness) -> Tag {
 /// A proof that says which partition of which job it is for. Its points are on no curve.
 pub fn proof_of((job, partition): Tag) -> Proof {
     let mut a = G1Affine::generator();
-    (a.as_mut().x.l[0], a.as_mut().x.l[1]) = (job, partition as u64);
+    a.as_mut().x.l[0] = job;
+    a.as_mut().x.l[1] = partition as u64;
     Proof { a, b: G2Affine::generator(), c: G1Affine::generator() }
 }
 
 /// The same key each time, since a new one would take the place of the last.
 pub fn key(name: &str) -> Key {
     thread_local!(static KEYS: RefCell<BTreeMap<String, Key>> = RefCell::default());
-    let new =
-        || Key::new(name, || unreachable!(), || unreachable!()).with_witness_bytes(witness_bytes());
-    KEYS.with_borrow_mut(|keys| keys.entry(name.to_owned()).or_insert_with(new).clone())
+    KEYS.with_borrow_mut(|keys| {
+        keys.entry(name.to_owned()).or_insert_with(|| new_key(name)).clone()
+    })
+}
+
+pub fn new_key(name: &str) -> Key {
+    Key::new(name, || unreachable!(), || unreachable!()).with_witness_bytes(witness_bytes())
 }
 
 pub struct FakeKey {
     verifying_key: VerifyingKey,
     placement: Placement,
-    is_elastic: bool,
     disk_bytes: u64,
 }
 
 impl FakeKey {
-    pub fn new(is_streamed: bool, is_elastic: bool, disk_bytes: u64) -> Self {
-        let (g1, g2) = (G1Affine::generator(), G2Affine::generator());
+    pub fn new(placement: Placement, disk_bytes: u64) -> Self {
+        let g1 = G1Affine::generator();
+        let g2 = G2Affine::generator();
         let verifying_key = VerifyingKey {
             alpha_g1: g1,
             beta_g1: g1,
@@ -79,8 +84,7 @@ impl FakeKey {
             delta_g2: g2,
             ic: Vec::new(),
         };
-        let placement = Placement { resident_bytes: 1, streamed_bytes: is_streamed.into() };
-        Self { verifying_key, placement, is_elastic, disk_bytes }
+        Self { verifying_key, placement, disk_bytes }
     }
 }
 
@@ -93,8 +97,12 @@ impl LoadedKey for FakeKey {
         self.placement
     }
 
-    fn is_elastic(&self) -> bool {
-        self.is_elastic
+    fn is_prepared(&self) -> bool {
+        false
+    }
+
+    fn prepared_fault(&self) -> Option<cuzk_core::Error> {
+        None
     }
 
     fn disk_bytes(&self) -> u64 {

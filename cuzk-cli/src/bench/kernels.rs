@@ -82,10 +82,12 @@ impl WithBackend for Measurement<'_> {
             let mut times = measure(&backend, log_size, runs)?;
             drop(activity);
             times.sort_by(f64::total_cmp);
-            let (median_seconds, least_seconds) = (times[times.len() / 2], times[0]);
+            let median_seconds = times[times.len() / 2];
+            let least_seconds = times[0];
             let device = backend.device().to_string();
             if !json {
-                let (median, least) = (seconds(median_seconds), seconds(least_seconds));
+                let median = seconds(median_seconds);
+                let least = seconds(least_seconds);
                 say(format_args!(
                     "{name} 2^{log_size:<2} {median:>9}  median of {runs} checked, least {least}, {device}"
                 ));
@@ -112,14 +114,15 @@ fn random_scalars(count: usize, seed: u64) -> Vec<Scalar> {
 /// The points are known multiples of the generator, so the sum is one too.
 fn msm<B: Backend, G: Curve>(backend: &B, log_size: u32, runs: u32) -> Result<Vec<f64>> {
     let count = 1 << log_size;
-    let (logs, scalars) = (random_scalars(count, 1), random_scalars(count, 2));
+    let logs = random_scalars(count, 1);
+    let scalars = random_scalars(count, 2);
     let log: Scalar = logs.par_iter().zip(&scalars).map(|(log, scalar)| log * scalar).sum();
     let mut bytes = vec![0; count * G::POINT_BYTES];
     backend.multiples(G::generator(), &logs, &mut bytes, &|_| ())?;
     let scalars = backend.write(&scalars)?;
-    let (bases, placement) = backend.load_bases(Points::<G>::from_bytes(bytes))?;
+    let bases = backend.load_bases(Points::<G>::from_bytes(bytes), &|| false)?;
     ensure!(
-        placement.streamed_bytes == 0,
+        backend.placement(&bases).streamed_bytes == 0,
         "2^{log_size} points do not fit on the device; use a smaller size"
     );
     backend.wait()?;
@@ -135,7 +138,8 @@ fn msm<B: Backend, G: Curve>(backend: &B, log_size: u32, runs: u32) -> Result<Ve
 
 /// The coefficients must give, at a random point, what the values give there.
 fn ntt<B: Backend>(backend: &B, log_size: u32, runs: u32) -> Result<Vec<f64>> {
-    let (values, z) = (random_scalars(1 << log_size, 3), Scalar::random(OsRng));
+    let values = random_scalars(1 << log_size, 3);
+    let z = Scalar::random(OsRng);
     let (numerator, denominator) = from_values(&values, z);
     let squares = std::iter::successors(Some(z), |power| Some(power.square()));
     let squares: Vec<_> = squares.take(log_size as usize).collect();
@@ -177,7 +181,8 @@ fn from_values(values: &[Scalar], z: Scalar) -> (Scalar, Scalar) {
 fn from_coefficients(coefficients: &[Scalar], squares: &[Scalar]) -> Scalar {
     let Some((z, squares)) = squares.split_first() else { return coefficients[0] };
     let (even, odd) = coefficients.split_at(coefficients.len() / 2);
-    let (even, odd) = (|| from_coefficients(even, squares), || from_coefficients(odd, squares));
+    let even = || from_coefficients(even, squares);
+    let odd = || from_coefficients(odd, squares);
     let (even, odd) =
         if coefficients.len() > RUN { rayon::join(even, odd) } else { (even(), odd()) };
     even + z * odd

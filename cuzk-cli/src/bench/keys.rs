@@ -49,7 +49,9 @@ impl Source {
 
     /// The key as a scheduler takes it. [`Source::make`] must come before it is loaded.
     pub fn key(self: &Arc<Self>, setup: &Setup) -> Key {
-        let (first, second, setup) = (self.clone(), self.clone(), setup.clone());
+        let first = self.clone();
+        let second = self.clone();
+        let setup = setup.clone();
         Key::new(self.id.to_string(), move || first.shape(), move || second.open(&setup))
     }
 
@@ -63,16 +65,19 @@ impl Source {
 
     /// Makes what `setup` needs of a key in memory, unless an earlier run has.
     pub fn make(&self, prover: &dyn Prover, setup: &Setup) -> Result<Making> {
-        let (id, trapdoor, mut making) = (self.id, Trapdoor::from_seed(SEED), Making::default());
+        let id = self.id;
+        let trapdoor = Trapdoor::from_seed(SEED);
+        let mut making = Making::default();
         if self.folder.is_some() {
             return Ok(making);
         }
-        let (shape, mut made) = (self.shape()?, self.made());
+        let shape = self.shape()?;
+        let mut made = self.made();
         let plain = match &made.plain {
             Some(plain) => plain.clone(),
             None => {
-                let (activity, began) =
-                    (Activity::new(format!("Making the {id} key")), Instant::now());
+                let activity = Activity::new(format!("Making the {id} key"));
+                let began = Instant::now();
                 let progress = activity.progress();
                 let key = prover.generate(shape.clone(), trapdoor, Destination::Memory, progress);
                 let key = made.plain.insert(block_on(key)?).clone();
@@ -82,8 +87,8 @@ impl Source {
             }
         };
         if setup.prepared && made.prepared.is_none() {
-            let (activity, began) =
-                (Activity::new(format!("Preparing the {id} key")), Instant::now());
+            let activity = Activity::new(format!("Preparing the {id} key"));
+            let began = Instant::now();
             let progress = activity.progress();
             let key = prover.prepare(shape, plain, Some(trapdoor), Destination::Memory, progress);
             made.prepared = Some(block_on(key)?);
@@ -99,7 +104,7 @@ impl Source {
     }
 
     /// Refuses to time the plain path where the prepared one was asked for.
-    pub fn check_form(&self, loaded: &status::Key, setup: &Setup) -> Result<()> {
+    pub fn check_form(&self, loaded: &status::KeyStatus, setup: &Setup) -> Result<()> {
         let id = self.id;
         ensure!(
             loaded.is_prepared || !setup.prepared,

@@ -44,7 +44,8 @@ impl Local {
         timeline: &Timeline,
         report: &mut Report,
     ) -> Result<Measured> {
-        let (setup, srs) = (&settings.setup, self.source.srs(&workload.first)?);
+        let setup = &settings.setup;
+        let srs = self.source.srs(&workload.first)?;
         // A prover that was set up otherwise is dropped first, and gives the card back.
         let loaded = match self.loaded.take().filter(|loaded| loaded.setup == *setup) {
             Some(loaded) => loaded,
@@ -86,17 +87,21 @@ impl Local {
         timeline: &Timeline,
         report: &mut Report,
     ) -> Result<Loaded> {
-        let (id, key, began) = (self.source.id, self.source.key(setup), Instant::now());
+        let id = self.source.id;
+        let key = self.source.key(setup);
+        let began = Instant::now();
         let _activity = Activity::new(format!("Loading the {id} key"));
         let device = || setup.device.open().inspect(|prover| warn_if_shared(prover.memory()));
-        let (source, same_key) = (self.source.clone(), key.clone());
+        let source = self.source.clone();
+        let same_key = key.clone();
         let (device, ()) = beside(device, move || source.ready(&same_key))?;
         let making = self.source.make(&*device, setup)?;
         let keys = Arc::new(KeyStore::pinned());
         keys.pin(id, key, srs.map(Arc::new));
         let prover = load(device.clone(), keys, id, setup.config())?;
 
-        (report.key_seconds, report.prepare_seconds) = (making.key, making.prepared);
+        report.key_seconds = making.key;
+        report.prepare_seconds = making.prepared;
         let making: f64 = making.key.into_iter().chain(making.prepared).sum();
         report.ready_seconds = Some(began.elapsed().as_secs_f64() - making);
         let stages =

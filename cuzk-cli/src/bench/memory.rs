@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use cuzk::DeviceMemory;
-use cuzk::batch::ProcessMemory;
+use cuzk::host::ProcessMemory;
 use cuzk_daemon::{Client, DaemonMemory, taken_by_others};
 use serde::Serialize;
 
@@ -25,8 +25,9 @@ pub struct Sample {
 
 impl Sample {
     pub fn of_this_process(device: Option<DeviceMemory>) -> Option<Self> {
-        let (process, device) = (ProcessMemory::read().ok()?, device.unwrap_or_default());
-        let ProcessMemory { resident: rss, anonymous, .. } = process;
+        let process = ProcessMemory::read().ok()?;
+        let device = device.unwrap_or_default();
+        let ProcessMemory { resident: rss, anonymous } = process;
         Some(Self { rss, anonymous, pinned: device.pinned_host, vram: device.allocated })
     }
 

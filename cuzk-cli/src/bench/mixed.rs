@@ -10,13 +10,14 @@ use anyhow::{Context, Result};
 use clap::Args;
 use cuzk::batch::{Role, Scheduler, Worker};
 use cuzk::filecoin::parts::KeyStore;
-use cuzk::filecoin::{FilecoinProver, Kind};
+use cuzk::filecoin::{CircuitId, FilecoinProver, Kind};
 use cuzk::{Progress, Prover, VerifyingKey};
 use serde::Serialize;
 
 use super::keys::Source;
 use super::memory::{Sample, Usage, warn_if_shared, watch};
 use super::report::{KeyReport, usage_rows, write_rows};
+use super::room;
 use super::run::{Measured, in_order};
 use super::settings::{self, ALSO_HELP, Common, Setup};
 use super::workload::{Fixtures, Workload};
@@ -95,6 +96,16 @@ struct Report {
 impl Mixed {
     pub fn run(&self) -> Result<()> {
         let ids = Circuits::named(std::slice::from_ref(&self.circuits));
+        let runs: Vec<_> = [&self.setup].into_iter().chain(&self.also).collect();
+        if self.common.folder().is_none() {
+            let prepared = runs.iter().any(|setup| setup.prepared);
+            let wanted = |&id: &CircuitId| room::Wanted {
+                id,
+                prepared: prepared && id.kind() == Kind::Porep,
+            };
+            let used = ids.iter().filter(|id| id.kind() != Kind::Snap);
+            room::check(&used.map(wanted).collect::<Vec<_>>())?;
+        }
         let part = |kind, requests| -> Result<Part> {
             let id = ids.iter().find(|id| id.kind() == kind);
             let id = *id.context("give a sector size, such as 32GiB, and not one circuit")?;
@@ -108,16 +119,18 @@ impl Mixed {
                 part(Kind::Porep, self.sectors as usize)?,
                 part(Kind::WindowPost, 1)?,
             ];
-            let runs: Vec<_> = [&self.setup].into_iter().chain(&self.also).collect();
             self.common.run_each(&runs, |setup, _| self.measure(&parts, setup))
         })
     }
 
     fn measure(&self, parts: &[Part; 3], setup: &Setup) -> Result<Report> {
-        let ((device, scheduler), keys) = (open(setup)?, Arc::new(KeyStore::pinned()));
+        let (device, scheduler) = open(setup)?;
+        let keys = Arc::new(KeyStore::pinned());
         let prover = FilecoinProver::with_store(scheduler, keys.clone());
         let load = |part| Caller::load(part, &*device, &prover, &keys, setup);
-        let (winning, sealing, window) = (load(&parts[0])?, load(&parts[1])?, load(&parts[2])?);
+        let winning = load(&parts[0])?;
+        let sealing = load(&parts[1])?;
+        let window = load(&parts[2])?;
         winning.call(0)?;
         let sectors = self.sectors as usize;
         let sector_alone = sealing.alone(RUNS_ALONE - 1)?;
@@ -129,7 +142,8 @@ impl Mixed {
         let ([winning_posts, sealed, window_posts], all_seconds) = load?;
         drop(activity);
         let key_of = |caller: &Caller| key_status(&prover, caller.part.source.id);
-        let (porep_key, window_post_key) = (key_of(&sealing)?, key_of(&window)?);
+        let porep_key = key_of(&sealing)?;
+        let window_post_key = key_of(&window)?;
 
         let window_alone = window.alone(RUNS_ALONE)?;
         let times =
@@ -183,7 +197,8 @@ fn mix(
         window.call(0)
     };
     thread::scope(|scope| {
-        let (began, (running, stopped)) = (Instant::now(), mpsc::channel::<()>());
+        let began = Instant::now();
+        let (running, stopped) = mpsc::channel::<()>();
         let winning_posts = scope.spawn(move || {
             let mut answers = vec![winning.call(0)?];
             while stopped.recv_timeout(WINNING_PAUSE) == Err(RecvTimeoutError::Timeout) {
@@ -196,7 +211,8 @@ fn mix(
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         };
         let sealed = in_order(sectors, sectors, |sector| sealing.call(sector))?;
-        let (window_posts, all_seconds) = (join(window_posts)?, began.elapsed().as_secs_f64());
+        let window_posts = join(window_posts)?;
+        let all_seconds = began.elapsed().as_secs_f64();
         drop(running);
         Ok(([join(winning_posts)?, sealed, window_posts], all_seconds))
     })

@@ -35,7 +35,8 @@ pub fn run(
     client.preload(workload.id)?;
     drop(activity);
 
-    let (times, warned) = (Mutex::new(Vec::new()), Once::new());
+    let times = Mutex::new(Vec::new());
+    let warned = Once::new();
     let subject = Subject {
         prove: &|sector, _| {
             let answer = client.prove(workload.identity.submission(workload.file(sector))?)?;

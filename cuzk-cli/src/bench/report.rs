@@ -60,8 +60,8 @@ pub struct KeyReport {
     disk_bytes: Option<u64>,
 }
 
-impl From<&status::Key> for KeyReport {
-    fn from(key: &status::Key) -> Self {
+impl From<&status::KeyStatus> for KeyReport {
+    fn from(key: &status::KeyStatus) -> Self {
         Self {
             prepared: Some(key.is_prepared),
             resident_bytes: key.placement.map(|placement| placement.resident_bytes),
@@ -127,7 +127,8 @@ impl Report {
             device.into_iter().partition(|(name, _)| name.starts_with("msm"));
         let Self { sectors, batch, concurrency, .. } = self;
         let sustained = self.sustained_seconds.zip(self.slowest_seconds).map(|(mean, slowest)| {
-            let (mean, slowest) = (seconds(mean), seconds(slowest));
+            let mean = seconds(mean);
+            let slowest = seconds(slowest);
             format!(
                 "{mean} a sector over {sectors}; batches of {batch}, {concurrency} open at once, \
                  slowest {slowest}"
@@ -154,7 +155,8 @@ impl Report {
     }
 
     fn free_vram(&self) -> Option<String> {
-        let (first, last) = (self.free_vram_after_first_bytes?, self.free_vram_after_last_bytes?);
+        let first = self.free_vram_after_first_bytes?;
+        let last = self.free_vram_after_last_bytes?;
         Some(format!(
             "{} MiB after the first sector, {} MiB after the last",
             first >> 20,

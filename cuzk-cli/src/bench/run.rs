@@ -14,7 +14,7 @@ use super::local::{Local, single_core_witness};
 use super::memory::{Sample, watch};
 use super::report::Report;
 use super::workload::{Fixtures, Workload};
-use super::{Bench, Settings, remote};
+use super::{Bench, Settings, remote, room};
 use crate::terminal::{Activity, note};
 use crate::timeline::Timeline;
 
@@ -46,6 +46,11 @@ pub fn run(bench: &Bench) -> Result<()> {
         !bench.reference || bench.daemon.is_none() || bench.common.folder().is_some(),
         "--reference needs the daemon's verifying key; name its key folder with --params"
     );
+    let makes_its_key = bench.daemon.is_none() && bench.common.folder().is_none();
+    if let Some(id) = bench.id.filter(|_| makes_its_key) {
+        let prepared = runs.iter().any(|settings| settings.setup.prepared);
+        room::check(&[room::Wanted { id, prepared }])?;
+    }
     bench.common.traced(|timeline| {
         let mut runner =
             Runner { bench, timeline, fixtures: Fixtures::default(), local: None, is_first: true };
@@ -64,7 +69,9 @@ struct Runner<'a> {
 
 impl Runner<'_> {
     fn run(&mut self, settings: &Settings, is_last: bool) -> Result<Report> {
-        let (bench, timeline, began) = (self.bench, self.timeline, Instant::now());
+        let bench = self.bench;
+        let timeline = self.timeline;
+        let began = Instant::now();
         let sectors = settings.sectors.unwrap_or(if bench.request.is_some() { 1 } else { 5 });
         let workload = match &bench.request {
             Some(path) => Workload::from_file(path, bench.id, bench.identity)?,
@@ -119,7 +126,8 @@ pub fn measure(
         if settings.no_alone {
             return sustain(subject, report);
         }
-        let (activity, since) = (Activity::new("Proving one sector alone"), Instant::now());
+        let activity = Activity::new("Proving one sector alone");
+        let since = Instant::now();
         let proof = (subject.prove)(0, activity.progress())?;
         report.alone_seconds = Some(since.elapsed().as_secs_f64());
         report.first_proof_seconds = Some(began.elapsed().as_secs_f64());
@@ -134,9 +142,12 @@ pub fn measure(
 }
 
 fn sustain(subject: &Subject, report: &mut Report) -> Result<(Vec<Vec<u8>>, Instant)> {
-    let (prove, sectors) = (subject.prove, report.sectors);
+    let prove = subject.prove;
+    let sectors = report.sectors;
     let activity = Activity::new(format!("Proving {sectors} sectors"));
-    let (progress, done, since) = (activity.progress(), AtomicUsize::new(0), Instant::now());
+    let progress = activity.progress();
+    let done = AtomicUsize::new(0);
+    let since = Instant::now();
     let proved = in_order(sectors, report.concurrency, |sector| {
         let began = Instant::now();
         let proof = prove(sector, Progress::default())?;

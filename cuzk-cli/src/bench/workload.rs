@@ -40,9 +40,10 @@ impl Fixtures {
         identity: Identity,
     ) -> Result<Workload> {
         let _activity = Activity::new(format!("Making {count} {id} requests"));
-        let (miner, first) = (identity.miner.unwrap_or(MINER), identity.sector.unwrap_or(1));
-        let (made, make) =
-            (self.0.entry((id, cc)).or_default(), if cc { cc_fixture } else { fixture });
+        let miner = identity.miner.unwrap_or(MINER);
+        let first = identity.sector.unwrap_or(1);
+        let made = self.0.entry((id, cc)).or_default();
+        let make = if cc { cc_fixture } else { fixture };
         let make = |index: usize| make(id, miner, first.wrapping_add(index as u64)).map(Arc::new);
         let more: Vec<_> =
             (made.len()..count).into_par_iter().map(make).collect::<Result<_, _>>()?;
@@ -56,7 +57,8 @@ impl Workload {
     /// One request for every sector. It must be for the circuit `named`, if any is.
     pub fn from_file(path: &Path, named: Option<CircuitId>, identity: Identity) -> Result<Self> {
         let workload = Self::new(vec![Arc::new(files::read_request(path)?)], identity, path)?;
-        let (id, named) = (workload.id, named.unwrap_or(workload.id));
+        let id = workload.id;
+        let named = named.unwrap_or(workload.id);
         ensure!(named == id, "the request is for {id}, not {named}; name that circuit, or none");
         Ok(workload)
     }
@@ -76,7 +78,8 @@ impl Workload {
 
     /// Has Filecoin's library verify each proof, and says how many that was.
     pub fn judge(&self, measured: &Measured) -> Result<usize> {
-        let (id, proofs) = (self.id, &measured.proofs);
+        let id = self.id;
+        let proofs = &measured.proofs;
         let _activity = Activity::new(format!("Asking Filecoin's library about the {id} proofs"));
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let folder = KeyFolder::new(scratch.path());
@@ -102,7 +105,8 @@ impl Workload {
 
     fn keep_keys(&self, folder: &KeyFolder, measured: &Measured) -> Result<()> {
         measured.srs.iter().try_for_each(|srs| folder.add_srs(srs))?;
-        let (path, key) = (folder.vk_path(self.id), measured.verifying_key.as_deref());
+        let path = folder.vk_path(self.id);
+        let key = measured.verifying_key.as_deref();
         let kept = cuzk::read_verifying_key(&path).ok();
         if let Some(key) = key.filter(|&key| Some(key) != kept.as_ref()) {
             cuzk::write_verifying_key(key, path)?;

@@ -14,8 +14,10 @@ use crate::terminal::{Activity, note};
 
 /// The first 32 hex digits of a file's BLAKE2b-512.
 pub fn hash(path: &Path, label: &str) -> io::Result<String> {
-    let (file, activity) = (File::open(path)?, Activity::new(format!("Hashing {label}")));
-    let (size, progress) = (file.metadata()?.len(), activity.progress());
+    let file = File::open(path)?;
+    let activity = Activity::new(format!("Hashing {label}"));
+    let size = file.metadata()?.len();
+    let progress = activity.progress();
     let mut state = blake2b_simd::State::new();
     let mut reader = BufReader::with_capacity(4 << 20, file);
     while let block @ [_, ..] = reader.fill_buf()? {
@@ -28,12 +30,17 @@ pub fn hash(path: &Path, label: &str) -> io::Result<String> {
 
 /// As [`hash`], unless the file has been hashed since it last changed.
 pub fn digest(path: &Path, label: &str) -> io::Result<String> {
-    let (path, about) = (path.canonicalize()?, path.metadata()?);
-    let known = Memo::read().0.remove(&path.display().to_string());
-    if let Some(known) = known.filter(|known| known.identity == identity(&about)) {
-        return Ok(known.digest);
+    let about = path.metadata()?;
+    match recall(path) {
+        Some(digest) => Ok(digest),
+        None => hash(path, label).inspect(|digest| remember(path, &about, digest)),
     }
-    hash(&path, label).inspect(|digest| remember(&path, &about, digest))
+}
+
+/// What was remembered of a file, unless it has changed since.
+pub fn recall(path: &Path) -> Option<String> {
+    let known = Memo::read().0.remove(&path.canonicalize().ok()?.display().to_string())?;
+    (known.identity == identity(&path.metadata().ok()?)).then_some(known.digest)
 }
 
 pub fn remember(path: &Path, about: &Metadata, digest: &str) {

@@ -80,7 +80,8 @@ impl Downloader {
     pub fn new(addresses: &str) -> Result<Self> {
         let named = addresses.split(',').filter(|address| !address.trim().is_empty());
         let named = Some(Vec::from_iter(named)).filter(|named| !named.is_empty());
-        let (proxies, now) = (Matcher::from_env(), Instant::now());
+        let proxies = Matcher::from_env();
+        let now = Instant::now();
         let gateways = named.unwrap_or(GATEWAYS.into()).into_iter();
         let gateways = gateways.map(|address| Gateway::new(address, &proxies, now));
         let gateways = gateways.collect::<Result<_>>()?;
@@ -130,7 +131,8 @@ impl Downloader {
     }
 
     fn download(&mut self, file: &Entry) -> Result<()> {
-        let (partial, theirs) = (file.partial(), Missing::of(&file.path));
+        let partial = file.partial();
+        let theirs = Missing::of(&file.path);
         let mut ours = Missing::of(&partial);
         if theirs.held() > ours.held() {
             match Draft::open(&file.path, theirs) {
@@ -189,7 +191,8 @@ impl Downloader {
         let activity = Activity::new(format!("Fetching {}", file.label));
         let mut wrong_when_holding = is_in_place.then(|| draft.missing.held());
         loop {
-            let (number, before) = (self.wait_for_gateway()?, draft.missing.held());
+            let number = self.wait_for_gateway()?;
+            let before = draft.missing.held();
             let step = self.request(number, file, draft, activity.progress())?;
             let held = draft.missing.held();
             if matches!(step, Step::Whole | Step::MaybeWhole) && wrong_when_holding != Some(held) {
@@ -253,7 +256,8 @@ impl Downloader {
             Err(Broken::Source(cause)) => return Ok(Step::Unfinished(cause.into())),
             Err(Broken::Disk(cause)) => bail!("cannot write {:?}: {cause}", draft.path),
         };
-        let (next, length) = (draft.missing.first(), draft.file.metadata()?.len());
+        let next = draft.missing.first();
+        let length = draft.file.metadata()?.len();
         // A part that ends where it said it would may be one of many, and is not worth a hash.
         let is_open_ended = span.is_empty() || end < span.end;
         Ok(match size {
@@ -265,7 +269,8 @@ impl Downloader {
 }
 
 fn check_space(folder: &Path, needed: u64) -> Result<()> {
-    let (needed, free) = (ByteSize(needed), ByteSize(fs4::available_space(folder)?));
+    let needed = ByteSize(needed);
+    let free = ByteSize(fs4::available_space(folder)?);
     ensure!(
         needed <= free,
         "the keys need {needed} more, and {folder:?} has {free} free; make room, or choose \
@@ -281,7 +286,8 @@ fn is_denied(error: io::Error) -> bool {
 /// Takes over an unfinished file that cannot be written, such as another user's.
 fn copy_as_own(from: &Path, to: &Path) -> Result<()> {
     let copy = || -> Result<()> {
-        let (mut source, folder) = (File::open(from)?, to.parent().unwrap_or(Path::new(".")));
+        let mut source = File::open(from)?;
+        let folder = to.parent().unwrap_or(Path::new("."));
         check_space(folder, source.metadata()?.len())?;
         let mut copy = tempfile::Builder::new();
         let mut copy = copy.prefix(".cuzk-").make_in(folder, |path| File::create_new(path))?;

@@ -11,6 +11,7 @@ use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
 use super::digests::{digest, remember};
 use super::download::{Downloader, Entry};
+use super::prepare;
 use crate::terminal::say;
 
 /// One circuit, or the four of a sector size.
@@ -83,15 +84,12 @@ pub fn list(folder: &KeyFolder) -> Result<()> {
             Ok((key, provenance)) => {
                 let whose =
                     if provenance == Provenance::Official { "official" } else { "development" };
-                let form = match key.prepared_path().map(|_| key.check_prepared_head()) {
+                let form = match key.prepared_path().map(|_| prepare::known_fault(id, &key)) {
                     None => String::new(),
-                    Some(Ok(())) => ", prepared".to_owned(),
-                    Some(Err(Error::DamagedKey { cause, .. })) => {
-                        format!("; its prepared key cannot be used: {cause}")
-                    }
-                    Some(Err(error)) => format!("; {error}"),
+                    Some(None) => ", prepared".to_owned(),
+                    Some(Some(cause)) => format!("; its prepared key cannot be used: {cause}"),
                 };
-                format!("{whose}, {}{form}", ByteSize(key.as_bytes().len() as u64))
+                format!("{whose}, {}{form}", ByteSize(key.size()))
             }
             Err(Error::MissingKey { path }) if path == folder.params_path(id) => {
                 "missing".to_owned()
@@ -118,11 +116,28 @@ pub fn check(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
         let fault = fault(file).inspect(|_| wrong += 1);
         say(format_args!("{:<22}{}", file.label, fault.as_deref().unwrap_or("ok")));
     }
+    let ids =
+        if circuits.is_empty() { CircuitId::all().collect() } else { Circuits::named(circuits) };
+    let mut to_prepare = Vec::new();
+    for id in ids {
+        if let Ok((key, _)) = folder.open(id)
+            && key.prepared_path().is_some()
+        {
+            let fault = prepare::find_fault(id, &key).inspect(|_| to_prepare.push(id.to_string()));
+            let state = fault.map_or("ok".to_owned(), |cause| format!("cannot be used: {cause}"));
+            say(format_args!("{:<22}{state}", format!("{id} .prepared")));
+        }
+    }
     ensure!(
         wrong == 0,
         "{wrong} of {} files are missing, damaged or development keys; `cuzk params fetch` gets \
          Filecoin's, once any development key is moved away",
         files.len()
+    );
+    ensure!(
+        to_prepare.is_empty(),
+        "a prepared key cannot be used; run `cuzk params prepare {}`",
+        to_prepare.join(" ")
     );
     Ok(())
 }

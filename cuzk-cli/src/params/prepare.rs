@@ -1,15 +1,17 @@
 //! `cuzk params prepare`: derives the form of a key that proves with less arithmetic.
 
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Instant;
 use std::{fs, slice, thread};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use cuzk::filecoin::{CircuitId, KeyFolder};
+use cuzk::filecoin::{CircuitId, KeyFolder, Kind};
 use cuzk::{Destination, Error, Parameters, Prover, Relation, Shape, Trapdoor};
 use futures::executor::block_on;
 
+use super::digests::{recall, remember};
 use super::generate;
 use super::manifest::Circuits;
 use crate::args::DeviceArgs;
@@ -20,19 +22,21 @@ use crate::timeline::print_warnings;
 
 /// Each row costs the CPU a few milliseconds.
 const SLOW_ROWS: usize = 1 << 21;
+/// What is remembered of a prepared key that has passed its check.
+const SOUND: &str = "sound";
 
 /// Prepares each of `circuits` that has no sound prepared key yet.
 pub fn run(folder: &KeyFolder, circuits: &[Circuits], device: &DeviceArgs) -> Result<()> {
     print_warnings();
     let mut opened = None;
     for (id, key) in open_all(folder, circuits)? {
-        if is_prepared(folder, id) {
-            continue;
+        let is_new = !folder.prepared_path(id).exists();
+        if is_new {
+            check_writable(folder, id)?;
         }
-        check_writable(folder, id)?;
         let device = || opened.take().map_or_else(|| device.open(), Ok);
         let (prover, shape) = beside(device, move || id.shape())?;
-        if prover.memory().is_none() && shape.rows() > SLOW_ROWS {
+        if is_new && prover.memory().is_none() && shape.rows() > SLOW_ROWS {
             note(format_args!("warning: on the CPU, preparing the {id} key takes many core-hours"));
         }
         write(&*prover, folder, id, shape, key, None)?;
@@ -58,44 +62,62 @@ pub fn generate_both(
     write(prover, folder, id, shape, folder.open_plain(id)?.0, Some(Trapdoor::from_seed(seed)))
 }
 
-/// Opens every key first, so that a bad one is not found an hour later. A size stands for
-/// the keys of that size that are there, since a host may serve only some kinds.
+/// Opens every key first, so that a bad one is not found an hour later. A size stands for the keys
+/// of that size that are there, since a host may serve only some kinds, and that gain.
 fn open_all(folder: &KeyFolder, circuits: &[Circuits]) -> Result<Vec<(CircuitId, Parameters)>> {
     let mut keys = Vec::new();
     for circuit in circuits {
-        let (ids, before) = (Circuits::named(slice::from_ref(circuit)), keys.len());
-        for &id in &ids {
-            match folder.open_plain(id) {
-                Err(Error::MissingKey { path })
-                    if ids.len() > 1 && path == folder.params_path(id) =>
-                {
-                    note(format_args!("note: there is no {id} key to prepare"));
-                }
-                opened => keys.push((id, opened?.0)),
+        let mut ids = Circuits::named(slice::from_ref(circuit));
+        if ids.len() > 1 {
+            ids.retain(|&id| folder.params_path(id).symlink_metadata().is_ok());
+            let path = folder.path();
+            ensure!(
+                !ids.is_empty(),
+                "{path:?} has no key of that size; name a folder with --params"
+            );
+            for id in ids.extract_if(.., |id| !gains(*id)) {
+                note(format_args!("note: the {id} key gains nothing by being prepared"));
             }
         }
-        let path = folder.path();
-        ensure!(
-            keys.len() > before,
-            "{path:?} has no key of that size; name a folder with --params"
-        );
+        for id in ids {
+            keys.push((id, folder.open_plain(id)?.0));
+        }
     }
     keys.sort_by_key(|(id, _)| *id);
     keys.dedup_by_key(|(id, _)| *id);
     Ok(keys)
 }
 
-fn is_prepared(folder: &KeyFolder, id: CircuitId) -> bool {
-    if folder.prepared_path(id).symlink_metadata().is_err() {
-        return false;
-    }
+/// The gain comes from rows of bits. A PoSt is all Poseidon hashes, which have few.
+fn gains(id: CircuitId) -> bool {
+    !matches!(id.kind(), Kind::WindowPost | Kind::WinningPost)
+}
+
+/// What is wrong with the prepared key of `key`. It reads the whole file, and remembers the answer.
+pub fn find_fault(id: CircuitId, key: &Parameters) -> Option<String> {
+    let path = key.prepared_path()?;
     let _activity = Activity::new(format!("Checking the prepared {id} key"));
-    let checked = folder.open(id).and_then(|(key, _)| key.check_prepared());
-    match &checked {
-        Ok(()) => say(format_args!("The {id} key is already prepared")),
-        Err(cause) => note(format_args!("note: preparing the {id} key again: {cause}")),
+    let about = path.metadata();
+    let fault = id.shape().and_then(|shape| key.check_prepared(&shape)).err().map(cause);
+    if let Ok(about) = about {
+        remember(path, &about, if fault.is_none() { SOUND } else { "damaged" });
     }
-    checked.is_ok()
+    fault
+}
+
+/// The same, but of a file that was sound and has not changed it reads only the header.
+pub fn known_fault(id: CircuitId, key: &Parameters) -> Option<String> {
+    match recall(key.prepared_path()?).as_deref() {
+        Some(SOUND) => key.check_prepared_head().err().map(cause),
+        _ => find_fault(id, key),
+    }
+}
+
+fn cause(error: Error) -> String {
+    match error {
+        Error::PreparedKey { cause, .. } => cause,
+        other => other.to_string(),
+    }
 }
 
 /// Makes the folder of a prepared file, and tries it before the long work.
@@ -116,17 +138,25 @@ fn write(
     key: Parameters,
     trapdoor: Option<Trapdoor>,
 ) -> Result<()> {
-    let (activity, began) = (Activity::new(format!("Preparing the {id} key")), Instant::now());
+    let activity = Activity::new(format!("Preparing the {id} key"));
+    let began = Instant::now();
     let path = folder.prepared_path(id);
     let destination = Destination::File(path.clone());
+    let inode_before = path.metadata().ok().map(|about| about.ino());
     block_on(prover.prepare(Arc::new(shape), key, trapdoor, destination, activity.countdown()))?;
     drop(activity);
+    let about = path.metadata().with_context(|| format!("cannot find {path:?}"))?;
+    remember(&path, &about, SOUND);
+    if inode_before == Some(about.ino()) {
+        say(format_args!("The {id} key is already prepared"));
+        return Ok(());
+    }
     say(format_args!(
         "Prepared the {id} key on {} in {}: {} ({})",
         prover.device(),
         seconds(began.elapsed().as_secs_f64()),
         path.display(),
-        ByteSize(path.metadata().with_context(|| format!("cannot find {path:?}"))?.len()),
+        ByteSize(about.len()),
     ));
     Ok(())
 }

@@ -3,15 +3,13 @@
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ValueEnum;
-use cuzk::filecoin::api::{PrivateReplicaInfo, RegisteredPoStProof, RegisteredUpdateProof};
-use cuzk::filecoin::parts::{PostTask, SectorReader, Submit};
+use cuzk::filecoin::api::{RegisteredPoStProof, RegisteredUpdateProof};
+use cuzk::filecoin::parts::{PostTask, Replica, SectorReader, Submit};
 use cuzk::filecoin::{Kind, ProofError, Submission};
+use cuzk_daemon::Service;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-
-use crate::service::Service;
-use crate::terminal::note;
 
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -44,12 +42,12 @@ struct SnapTask {
 struct SectorsTask {
     miner_id: u64,
     proof_type: RegisteredPoStProof,
-    replicas: Vec<Replica>,
+    replicas: Vec<SectorFiles>,
     seed: [u8; 32],
 }
 
 #[derive(Deserialize)]
-struct Replica {
+struct SectorFiles {
     sector_id: u64,
     comm_r: [u8; 32],
     cache_dir: std::path::PathBuf,
@@ -82,7 +80,8 @@ impl Stage {
             Self::C2 => {
                 let task: CommitTask = task_in(&line)?;
                 fields.vanilla_proof = task.c1out.get().into();
-                (fields.miner_id, fields.sector_number) = (task.miner_id, task.sector_id);
+                fields.miner_id = task.miner_id;
+                fields.sector_number = task.sector_id;
                 drop(line);
                 Ok(json!({ "proof": service.submit(&fields)? }))
             }
@@ -105,11 +104,11 @@ impl Stage {
         let task = PostTask { proof, miner, randomness, first_partition: 0 };
         ensure!(task.submission(Vec::new()).kind == self.kind(), "{proof:?} is not this stage's");
         // The manager repeats a good sector in place of each that it skips, and the map drops those.
-        let replica = |Replica { sector_id, comm_r, cache_dir, sealed_file }| {
-            (sector_id.into(), PrivateReplicaInfo::new(proof, comm_r, cache_dir, sealed_file))
+        let replica = |SectorFiles { sector_id, comm_r, cache_dir, sealed_file }| {
+            (sector_id, Replica { comm_r, cache: cache_dir, file: sealed_file })
         };
-        let vanilla = sectors.read(&task, &replicas.into_iter().map(replica).collect())?;
-        match (task.prove(service, vanilla), self) {
+        let vanilla_proofs = sectors.read(&task, &replicas.into_iter().map(replica).collect());
+        match (vanilla_proofs.and_then(|proofs| task.prove(service, proofs)), self) {
             (Ok(proof), Self::WinningPost) => {
                 Ok(json!({ "proofs": [BASE64_STANDARD.encode(proof)] }))
             }
@@ -119,7 +118,7 @@ impl Stage {
             // That is no error. The manager leaves them out and asks again.
             (Err(ProofError::FaultySectors(faults)), Self::WindowPost) => {
                 let numbers: Vec<u64> = faults.keys().map(|&sector| sector.into()).collect();
-                note(format_args!("warning: {}", ProofError::FaultySectors(faults)));
+                tracing::warn!("{}", ProofError::FaultySectors(faults));
                 Ok(json!({ "proofs": [], "faults": numbers }))
             }
             (Err(error), _) => Err(error.into()),

@@ -37,7 +37,8 @@ fn a_missing_or_damaged_key() {
 
 #[test]
 fn a_key_for_another_circuit() {
-    let (scratch, other) = (Scratch::with_key(), id("wpost-8m"));
+    let scratch = Scratch::with_key();
+    let other = id("wpost-8m");
     fs::rename(scratch.params_path(), scratch.keys().params_path(other)).unwrap();
     fs::rename(scratch.vk_path(), scratch.keys().vk_path(other)).unwrap();
     scratch.write("request", submission("wpost-8m", 1).to_file());
@@ -59,6 +60,13 @@ fn a_missing_malformed_or_truncated_request() {
 }
 
 /// There is no PoRep key here, so the replica id is checked before any key is looked for.
+#[test]
+fn a_file_of_circom() {
+    let scratch = Scratch::new();
+    scratch.write("witness.wtns", b"wtns\x02\0\0\0\x02\0\0\0");
+    scratch.fails("prove witness.wtns --out proof", &["circom's files", "does not read"]);
+}
+
 #[test]
 fn the_wrong_miner_or_sector() {
     let scratch = Scratch::new();
@@ -114,6 +122,6 @@ fn key_order_extra_keys_and_whitespace_change_nothing() {
     let mut request: Value = serde_json::from_slice(&scratch.read("request")).unwrap();
     request["comment"] = "an extra key".into();
     scratch.write("reworded", format!("\u{feff}{request:#}\n").replace('\n', "\r\n"));
-    scratch.succeeds("prove reworded --out proof");
+    scratch.succeeds("prove reworded --params keys --out proof");
     scratch.succeeds("verify request proof");
 }

@@ -54,7 +54,8 @@ impl Browser {
     async fn post(&self, path: &str, body: Value) -> Value {
         let request = self.client.request(Method::POST, format!("{}{path}", self.url));
         let reply = request.body(body.to_string()).send().await.unwrap();
-        let (status, text) = (reply.status(), reply.text().await.unwrap());
+        let status = reply.status();
+        let text = reply.text().await.unwrap();
         assert!(status.is_success(), "{path}: {text}");
         serde_json::from_str::<Value>(&text).unwrap()["value"].take()
     }
@@ -77,6 +78,12 @@ impl Browser {
     pub async fn until_shown(&self, id: &str, words: &str) {
         eventually(&format!("{words:?} in #{id}"), async || self.text(id).await.contains(words))
             .await;
+    }
+
+    /// From now on the page gets this status, whatever the daemon says.
+    pub async fn pretend(&self, status: &Value) {
+        let script = "const text = arguments[0]; window.fetch = async () => new Response(text)";
+        self.post("/execute/sync", json!({ "script": script, "args": [status.to_string()] })).await;
     }
 
     pub async fn set_width(&self, width: u32) {

@@ -5,12 +5,12 @@ use std::fs::File;
 use serde_json::Value;
 
 use crate::fakes::Fake;
-use crate::grpc::{FAILED, Submit};
+use crate::grpc::Submit;
 use crate::keys::is_refused_for_its_key;
 use crate::server::{Server, eventually};
 use crate::support::{Scratch, submission};
 
-const OUT_OF_RESOURCES: i64 = -5;
+pub const OUT_OF_RESOURCES: i64 = -5;
 /// Enough for points to be resident beside the 1 GiB that they leave for other programs.
 const ROOMY_KIB: i64 = 4 << 20;
 
@@ -73,26 +73,12 @@ async fn on_opencl_a_hung_card_is_set_aside_and_the_last_one_ends_the_daemon() {
 
 #[tokio::test]
 #[ignore = "needs PoCL"]
-async fn on_opencl_a_lost_card_is_answered_for_and_ends_the_daemon() {
-    let scratch = Scratch::with_cards();
-    let server = scratch.serve_on_cards("gpus.devices = [0]");
-    scratch.driver().set("clWaitForEvents", OUT_OF_RESOURCES);
-    let job = Submit::new("", &submission("wpost-2k", 1));
-    let outcome = server.connect().await.prove(job).await.unwrap();
-    assert!(
-        outcome.status == FAILED && outcome.error_message.starts_with("bad device"),
-        "{outcome:?}"
-    );
-    assert_eq!(server.exit_code().await, Some(1));
-}
-
-#[tokio::test]
-#[ignore = "needs PoCL"]
 async fn on_opencl_a_quiet_card_is_given_back_and_a_job_waits_while_it_is_full() {
     let scratch = Scratch::with_cards();
     scratch.driver().set("free_kib", ROOMY_KIB);
     let server = scratch.serve_on_cards("gpus.devices = [0]\ngpus.release_after = 1");
-    let (grpc, post) = (server.connect().await, submission("wpost-2k", 1));
+    let grpc = server.connect().await;
+    let post = submission("wpost-2k", 1);
     let is_released = async || key_of(&server)["streamed_bytes"] == key_of(&server)["bytes"];
     eventually("the release", is_released).await;
 

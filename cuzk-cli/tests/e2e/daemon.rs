@@ -68,11 +68,13 @@ async fn cancelled_timed_out_and_dropped_jobs_leave_nothing_behind() {
     let scratch = Scratch::with_key();
     let server =
         scratch.serve("scheduler.max_jobs = 2\ndaemon.max_results = 1\nsrs.preload = ['wpost-2k']");
-    let (grpc, stall) = (server.connect().await, Stall::new(&scratch, "snap-2k"));
+    let grpc = server.connect().await;
+    let stall = Stall::new(&scratch, "snap-2k");
     assert_eq!(grpc.submit(stall.job("first")).await.unwrap(), "first");
     assert_eq!(grpc.wait("first", 20).await.unwrap().status, TIMEOUT);
 
-    let (caller, job) = (grpc.clone(), stall.job("second"));
+    let caller = grpc.clone();
+    let job = stall.job("second");
     let call = tokio::spawn(async move { caller.prove(job).await });
     grpc.until_metric("cuzk_job_records", 2).await;
     let refusal = grpc.submit(stall.job("third")).await.unwrap_err();
@@ -105,7 +107,8 @@ async fn failures_say_whose_fault_they_are() {
     let scratch = Scratch::with_key();
     scratch.configure("");
     let server = scratch.start(&format!("serve {SERVE}"));
-    let (grpc, good) = (server.connect().await, Submit::new("", &submission("wpost-2k", 1)));
+    let grpc = server.connect().await;
+    let good = Submit::new("", &submission("wpost-2k", 1));
     for (job, words) in [
         (Submit { randomness: vec![1], ..good.clone() }, ["bad input", "randomness"]),
         (Submit::new("", &submission("snap-2k", 1)), ["bad key", "no key file"]),
@@ -128,7 +131,8 @@ async fn failures_say_whose_fault_they_are() {
 async fn sigterm_finishes_the_work_in_hand_and_takes_no_more() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("daemon.drain_timeout = '10m'");
-    let (grpc, stall) = (server.connect().await, Stall::new(&scratch, "snap-2k"));
+    let grpc = server.connect().await;
+    let stall = Stall::new(&scratch, "snap-2k");
     let post = submission("wpost-2k", 1);
     assert!(grpc.is_serving().await.unwrap());
     grpc.submit(stall.job("stalled")).await.unwrap();
@@ -149,7 +153,8 @@ async fn sigterm_finishes_the_work_in_hand_and_takes_no_more() {
 async fn jobs_that_outlast_the_drain_are_cancelled() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("daemon.drain_timeout = 0");
-    let (grpc, stall) = (server.connect().await, Stall::new(&scratch, "snap-2k"));
+    let grpc = server.connect().await;
+    let stall = Stall::new(&scratch, "snap-2k");
     let (outcome, ()) = tokio::join!(grpc.prove(stall.job("stalled")), async {
         grpc.until_metric("cuzk_job_records", 1).await;
         server.terminate();
@@ -201,7 +206,8 @@ fn a_daemon_that_cannot_do_as_it_is_told_does_not_start() {
 async fn sighup_loses_no_job() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("");
-    let (grpc, work) = (server.connect().await, [1, 3, 5].map(|at| submission("wpost-2k", at)));
+    let grpc = server.connect().await;
+    let work = [1, 3, 5].map(|at| submission("wpost-2k", at));
     let jobs = join_all(work.iter().map(|fields| grpc.submit(Submit::new("", fields)))).await;
     server.signal("HUP");
     for (fields, job) in work.iter().zip(jobs) {
@@ -210,15 +216,12 @@ async fn sighup_loses_no_job() {
 }
 
 #[test]
-fn callers_give_up_on_a_frozen_daemon() {
+fn prove_gives_up_on_a_frozen_daemon() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("");
     server.signal("STOP");
     let address = &server.address;
-    std::thread::scope(|scope| {
-        scope.spawn(|| crate::processor::gives_up_on(address));
-        scratch.fails(&format!("prove request --out proof --daemon {address}"), &["cannot reach"]);
-    });
+    scratch.fails(&format!("prove request --out proof --daemon {address}"), &["cannot reach"]);
 }
 
 #[test]

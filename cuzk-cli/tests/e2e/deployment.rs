@@ -29,8 +29,8 @@ fn pythons_grpc_gets_a_proof_of_each_kind_that_filecoin_accepts() {
         scratch.succeeds(&format!("verify request proof --miner {MINER} --reference"));
     }
     crate::processor::proves_both_stages(&scratch, &server.address);
-    let urgent = "cuzk_partitions_proved_total{backend=\"cpu\",ordinal=\"0\",role=\"urgent\"} 2\n";
-    assert!(server.get("/metrics").contains(urgent), "the rehearsal and the WinningPoSt");
+    let urgent = "cuzk_partitions_proved_total{backend=\"cpu\",ordinal=\"0\",role=\"urgent\"} 1\n";
+    assert!(server.get("/metrics").contains(urgent));
 }
 
 #[tokio::test]
@@ -58,7 +58,8 @@ async fn a_pool_behind_haproxy_loses_no_job_to_a_killed_daemon_or_one_with_no_ke
     eventually("HAProxy's first checks", async || log().contains("gpu3 is DOWN")).await;
 
     // One connection for every call, as Curio has.
-    let (pool, retries) = (Grpc::connect(&front).await.unwrap(), AtomicUsize::new(0));
+    let pool = Grpc::connect(&front).await.unwrap();
+    let retries = AtomicUsize::new(0);
     let prove = async |sector: u64| {
         let fields = submission("wpost-2k", 10 * sector);
         let attempt = async || {
@@ -86,10 +87,10 @@ async fn a_pool_behind_haproxy_loses_no_job_to_a_killed_daemon_or_one_with_no_ke
 }
 
 #[tokio::test]
-async fn the_released_example_configuration_serves_with_no_warning_about_its_keys() {
+async fn a_stored_configuration_of_version_1_serves_with_no_warning_about_its_keys() {
     let scratch = Scratch::with_key();
-    let released = include_str!("../../../tests/tests/released/cuzk.example.toml");
-    let with_port = released.replace(r#"status_listen = """#, r#"status_listen = "127.0.0.1:0""#);
+    let stored = include_str!("../stored/version-1.toml");
+    let with_port = stored.replace(r#"status_listen = """#, r#"status_listen = "127.0.0.1:0""#);
     scratch.write("cuzk.toml", with_port.replace(r#"margin = "5GiB""#, "margin = 0"));
     let server = scratch.start(&format!("serve {SERVE} --listen 127.0.0.1:0 --allow-dev-params"));
     scratch.proves(&server.connect().await, "wpost-2k").await;

@@ -16,7 +16,8 @@ fn serve(
     answer: impl Fn(&mut TcpStream, &dyn Fn(&TcpStream)) + Send + 'static,
 ) -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, (asked, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
+    let address = listener.local_addr().unwrap();
+    let (asked, requests) = mpsc::channel();
     let read_head = move |stream: &TcpStream| {
         let lines = BufReader::new(stream).lines().map(Result::unwrap);
         let head = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
@@ -43,7 +44,8 @@ fn fetch_waits_for_lotus_keeps_its_bytes_and_then_keeps_lotus_out() {
         fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive).map(|()| file)
     };
     let lotus = lock_as_lotus(&lock_path).unwrap();
-    let ((tried, tries), same_path) = (mpsc::channel(), lock_path.clone());
+    let (tried, tries) = mpsc::channel();
+    let same_path = lock_path.clone();
     let (gateway, requests) = serve(move |stream, read_head| {
         read_head(stream);
         let _ = tried.send(lock_as_lotus(&same_path).is_ok());

@@ -107,7 +107,8 @@ impl Grpc {
     {
         let mut client = tonic::client::Grpc::new(self.0.clone());
         client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
-        let (request, codec) = (tonic::Request::new(message), tonic_prost::ProstCodec::default());
+        let request = tonic::Request::new(message);
+        let codec = tonic_prost::ProstCodec::default();
         Ok(client.unary(request, path.parse().unwrap(), codec).await?.into_inner())
     }
 

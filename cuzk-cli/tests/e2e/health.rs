@@ -14,7 +14,9 @@ use crate::support::{MINER, Scratch, id, submission};
 /// Waits for a verdict, and then finds the same one everywhere.
 async fn is_everywhere(scratch: &Scratch, server: &Server, grpc: &Grpc, expected: &[&str]) {
     server.until_health(expected).await;
-    let (state, codes, is_up) = (expected[0], &expected[1..], expected[0] != "down");
+    let state = expected[0];
+    let codes = &expected[1..];
+    let is_up = expected[0] != "down";
     eventually("gRPC health", async || grpc.is_serving().await.unwrap() == is_up).await;
     let (health, reply) = (server.status()["health"].clone(), server.get("/health"));
     let (head, body) = reply.split_once("\r\n\r\n").unwrap();
@@ -57,7 +59,8 @@ async fn there_is_one_verdict_from_start_to_stop() {
 async fn a_job_can_be_traced_in_the_log_and_a_failure_is_remembered() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("logging.format = 'json'\ndaemon.result_retention = 0");
-    let (grpc, name) = (server.connect().await, "a \"job\"\nof ours");
+    let grpc = server.connect().await;
+    let name = "a \"job\"\nof ours";
     grpc.prove(Submit::new(name, &submission("wpost-2k", 1))).await.unwrap();
     for sector in [7, 8] {
         let job = Submit { sector_number: sector, ..Submit::new("", &submission("snap-2k", 1)) };
@@ -75,7 +78,7 @@ async fn a_job_can_be_traced_in_the_log_and_a_failure_is_remembered() {
         assert_eq!([&line["job"], &line["miner"]], [&json!(name), &json!(MINER)]);
         assert!(line["caller"].as_str().unwrap().starts_with("127.0.0.1:"), "{line}");
     }
-    for stage in ["upload", "parse", "queue", "key", "witness", "device", "total"] {
+    for stage in ["upload", "parse", "queue", "key", "witness", "device_wait", "device", "total"] {
         assert!(line("proved")[format!("{stage}_ms")].is_u64(), "{stage}");
     }
     assert_eq!(
@@ -90,6 +93,44 @@ async fn a_job_can_be_traced_in_the_log_and_a_failure_is_remembered() {
     assert!(failures[0]["reason"].as_str().unwrap().contains("no key file"));
     let by_cause = "cuzk_job_failures_total{cause=\"bad_key\",proof_kind=\"snap_update\"}";
     assert_eq!(grpc.metric(by_cause).await, 2);
+}
+
+#[tokio::test]
+async fn failures_in_a_row_are_a_verdict_and_each_names_its_sectors() {
+    let scratch = Scratch::with_key();
+    let server = scratch.serve("");
+    let grpc = server.connect().await;
+    let good = Submit::new("", &submission("wpost-2k", 5));
+    for _ in 0..3 {
+        assert_eq!(server.health(), ["ok"]);
+        grpc.prove(Submit { randomness: vec![1], ..good.clone() }).await.unwrap();
+    }
+    is_everywhere(&scratch, &server, &grpc, &["degraded", "jobs_failing"]).await;
+    grpc.prove(good).await.unwrap();
+    assert_eq!(server.health(), ["ok"]);
+
+    grpc.prove(Submit::new("", &submission("snap-2k", 1))).await.unwrap();
+    let failures = &server.status()["recent_failures"];
+    assert!(failures[0]["sector"].is_null(), "an update that names no sector has none");
+    assert_eq!(
+        [&failures[1]["partition"], &failures[1]["first_sectors"]],
+        [&json!(0), &json!([5, 6])]
+    );
+}
+
+#[tokio::test]
+async fn a_job_behind_others_shows_its_wait_for_the_device() {
+    let scratch = Scratch::with_key();
+    let server = scratch.serve("srs.preload = ['wpost-2k']");
+    let grpc = server.connect().await;
+    let jobs = [1, 3, 5].map(|sector| Submit::new("", &submission("wpost-2k", sector)));
+    futures::future::try_join_all(jobs.map(|job| grpc.prove(job))).await.unwrap();
+    let status = server.status();
+    let [last, _, first] = [0, 1, 2].map(|at| &status["recent_jobs"][at]["times_ms"]);
+    let time = |job: &Value, stage: &str| job[stage].as_u64().unwrap();
+    assert!(time(last, "device_wait") > time(first, "device_wait"), "{first} {last}");
+    let stages = ["parse", "queue", "witness", "device_wait", "device"];
+    assert!(stages.map(|stage| time(last, stage)).iter().sum::<u64>() <= time(last, "total"));
 }
 
 #[test]

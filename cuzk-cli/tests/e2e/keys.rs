@@ -40,22 +40,37 @@ async fn a_late_key_is_readied_on_the_urgent_prover_before_any_job_asks() {
     let grpc = server.connect().await;
     let urgent = "cuzk_partitions_proved_total{backend=\"cpu\",ordinal=\"0\",role=\"urgent\"}";
     scratch.add_key("winning-2k");
-    grpc.until_metric(urgent, 1).await;
+    let is_readied = |line: &str| line.contains("winning-2k: ") && line.contains(" resident, ");
+    eventually("the rehearsal", async || server.log().lines().any(is_readied)).await;
+    assert_eq!(grpc.metric(urgent).await, 0, "a rehearsal is no work");
     scratch.proves(&grpc, "winning-2k").await;
-    assert_eq!(grpc.metric(urgent).await, 2, "the rehearsal and the job");
+    assert_eq!(grpc.metric(urgent).await, 1);
     assert_eq!(server.status()["recent_jobs"][0]["times_ms"]["key"], 0);
+}
 
-    let usable = "cuzk_usable_keys{proof_kind=\"winning_post\"}";
+#[tokio::test]
+async fn a_deleted_key_counts_as_usable_for_as_long_as_it_is_loaded() {
+    let scratch = Scratch::with_key();
+    let server = scratch.serve("srs.preload = ['wpost-2k']");
+    let grpc = server.connect().await;
+    let usable = "cuzk_usable_keys{proof_kind=\"window_post\"}";
+    fs::remove_file(scratch.params_path()).unwrap();
+    server.until_health(&["degraded", "key_file_bad"]).await;
     assert_eq!(grpc.metric(usable).await, 1);
-    fs::remove_file(scratch.keys().params_path(id("winning-2k"))).unwrap();
-    grpc.until_metric(usable, 0).await;
+    scratch.proves(&grpc, "wpost-2k").await;
+
+    assert!(grpc.ask("EvictSRS", "wpost-2k").await.unwrap());
+    assert_eq!(grpc.metric(usable).await, 0);
+    assert_eq!(server.health(), ["down", "no_usable_key", "key_unusable"]);
+    is_refused_for_its_key(&grpc, "wpost-2k", "no key file").await;
 }
 
 #[tokio::test]
 async fn a_rewritten_key_is_blamed_and_not_the_device_even_if_its_time_is_kept() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("");
-    let (grpc, path) = (server.connect().await, scratch.params_path());
+    let grpc = server.connect().await;
+    let path = scratch.params_path();
     scratch.proves(&grpc, "wpost-2k").await;
     // As `cp -p` and `rsync --inplace` leave it.
     let written = path.metadata().unwrap().modified().unwrap();

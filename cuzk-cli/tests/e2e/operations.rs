@@ -26,6 +26,28 @@ fn memcheck_gives_the_daemons_budget_even_with_no_gpu() {
 }
 
 #[test]
+fn a_setting_that_no_job_passes_is_refused_and_a_misspelt_one_is_named() {
+    let scratch = Scratch::new();
+    scratch.write("cuzk.toml", "memory.totl_budget = '64GiB'");
+    let warning = scratch.succeeds("memcheck --config cuzk.toml").err;
+    assert!(warning.contains("did you mean \"memory.total_budget\""), "{warning}");
+    scratch.write("cuzk.toml", "memory.total_budget = 64");
+    for command in ["memcheck", "serve --listen 127.0.0.1:0", "processor c2"] {
+        scratch
+            .fails(&format!("{command} --config cuzk.toml"), &["memory.total_budget is 64 bytes"]);
+    }
+}
+
+#[test]
+fn prove_takes_a_development_key_only_if_it_is_asked_to() {
+    let scratch = Scratch::with_key();
+    scratch.fails("prove request --out proof", &["the chain would reject", "--allow-dev-params"]);
+    for asking in ["--params keys", "--allow-dev-params"] {
+        scratch.succeeds(&format!("prove request --out proof {asking}"));
+    }
+}
+
+#[test]
 fn list_tells_usable_keys_from_missing_and_damaged_ones() {
     let scratch = Scratch::with_key();
     scratch.write(scratch.keys().params_path(id("snap-32g")), "<html>");
@@ -59,7 +81,8 @@ fn check_hashes_a_file_once_and_again_when_it_changes() {
 
 #[test]
 fn fetch_asks_the_gateway_by_cid_and_keeps_nothing_that_is_wrong() {
-    let (scratch, listener) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let scratch = Scratch::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let gateway = format!("http://{}/ipfs/", listener.local_addr().unwrap());
     let (asked, requests) = mpsc::channel();
     std::thread::spawn(move || {
@@ -105,6 +128,20 @@ fn doctor_goes_on_past_a_fault_and_gives_its_remedy() {
     has(&report, "ok", "passes its self-test");
     has(&report, "ok       wpost-2k on device 0", "resident");
     assert!(!report.contains("32g"));
+    has(
+        report.lines().last().unwrap(),
+        "warning  wpost-2k: Filecoin's verifier accepts",
+        "development",
+    );
+
+    // Not even root can make a file there.
+    let report = scratch.run(&format!("{doctor} --listen unix:///proc/cuzk/cuzk.sock"), 1).out;
+    has(&report, "FAULT    cannot listen on unix:///proc/cuzk", "the daemon's user");
+
+    let server = scratch.serve("");
+    let report = scratch.succeeds(&format!("{doctor} --listen {}", server.address)).out;
+    has(&report, "warning  wpost-2k: Filecoin's verifier accepts", "development");
+    assert_eq!(server.status()["counters"]["total_completed"], 1, "the running daemon proves");
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
@@ -121,7 +158,7 @@ fn doctor_goes_on_past_a_fault_and_gives_its_remedy() {
     let report = scratch.run(&doctor.replace("keys", "kyes"), 1).out;
     has(&report, "FAULT    logging.level", "inof");
     has(&report, "warning  memory.total_budget", "auto");
-    has(&report, "warning  gpus.vram_limit", "12 bytes");
+    has(&report, "FAULT    gpus.vram_limit", "12 bytes");
     has(&report, "warning  there is no key folder", "kyes");
     has(&report, "warning  there is no folder of prepared keys", "srs.prepared_dir");
 
@@ -129,7 +166,7 @@ fn doctor_goes_on_past_a_fault_and_gives_its_remedy() {
     let report = scratch.run(&doctor, 1).out;
     has(&report, "FAULT    wpost-2k on device 0", "raise the budget");
     let report = scratch.run("doctor --config cuzk.toml", 1).out;
-    has(&report, "FAULT", "no usable GPU");
+    has(&report, "FAULT    there is no usable GPU", "opencl backend");
     has(&report, "FAULT    wpost-2k", "official");
 }
 

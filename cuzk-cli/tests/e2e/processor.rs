@@ -44,7 +44,8 @@ fn converse(scratch: &Scratch, arguments: &str, lines: &[String]) -> BTreeMap<u6
 
 #[test]
 fn every_task_whose_id_can_be_read_gets_an_answer() {
-    let (scratch, task) = (Scratch::new(), commit_task(&submission("porep-2k", 4)));
+    let scratch = Scratch::new();
+    let task = commit_task(&submission("porep-2k", 4));
     let mut other_miner = task.clone();
     other_miner["miner_id"] = 7.into();
     let lines = [
@@ -67,12 +68,18 @@ fn every_task_whose_id_can_be_read_gets_an_answer() {
     assert!(answer["err_msg"].as_str().unwrap().contains("empty-sector-update"), "{answer}");
 }
 
-/// Called by the slow test that has the keys: one stage in process, and one through the daemon.
+/// Called by the slow test that has the keys: one stage on its own daemon, and one through `daemon`.
 pub fn proves_both_stages(scratch: &Scratch, daemon: &str) {
-    let (porep, snap) = (submission("porep-2k", 4), submission("snap-2k", 4));
+    let porep = submission("porep-2k", 4);
+    let snap = submission("snap-2k", 4);
     for (arguments, fields, task, place) in [
         (format!("c2 --daemon {daemon}"), &porep, commit_task(&porep), "/output/proof"),
-        ("snap_prove".to_owned(), &snap, snap_task(&snap), "/output"),
+        (
+            "snap_prove --backend cpu --allow-dev-params".to_owned(),
+            &snap,
+            snap_task(&snap),
+            "/output",
+        ),
     ] {
         let answer =
             &converse(scratch, &arguments, &[json!({ "id": 9, "task": task }).to_string()])[&9];
@@ -92,13 +99,6 @@ fn a_huge_field_is_not_echoed_whole() {
     let line = json!({ "id": 1, "task": task }).to_string();
     let answer = &converse(&Scratch::new(), "c2 --backend cpu", &[line])[&1];
     assert!((1..2000).contains(&answer["err_msg"].as_str().unwrap().len()));
-}
-
-/// Called by the test that freezes a daemon.
-pub fn gives_up_on(daemon: &str) {
-    let line = json!({ "id": 1, "task": commit_task(&submission("porep-2k", 4)) }).to_string();
-    let answer = &converse(&Scratch::new(), &format!("c2 --daemon {daemon}"), &[line])[&1];
-    assert!(answer["err_msg"].as_str().unwrap().contains("cannot reach"), "{answer}");
 }
 
 #[test]

@@ -94,16 +94,16 @@ impl<'a> Stall<'a> {
 impl Server {
     pub fn start(command: &mut Command) -> Self {
         let mut process = Running(command.stderr(Stdio::piped()).spawn().unwrap());
-        let (mut lines, mut log) =
-            (BufReader::new(process.0.stderr.take().unwrap()), String::new());
+        let mut lines = BufReader::new(process.0.stderr.take().unwrap());
+        let mut log = String::new();
         while !log.contains("ready on ") {
             assert!(lines.read_line(&mut log).unwrap() > 0, "the daemon ended:\n{log}");
         }
         let after = |words, ends: &[char]| {
             log.split_once(words).unwrap().1.split(ends).next().unwrap().to_owned()
         };
-        let (address, status_address) =
-            (after("ready on ", &['\n', '"']), after("http://", &['/']));
+        let address = after("ready on ", &['\n', '"']);
+        let status_address = after("http://", &['/']);
         let said = Arc::new(Mutex::new(log));
         let same = said.clone();
         let keep = move |line: String| same.lock().unwrap().push_str(&(line + "\n"));
@@ -141,13 +141,8 @@ impl Server {
         Grpc::connect(&self.address).await.unwrap()
     }
 
-    /// The status port's whole reply, which is empty if it hangs up.
     pub fn get(&self, path: &str) -> String {
-        let (mut stream, mut reply) =
-            (TcpStream::connect(&self.status_address).unwrap(), String::new());
-        let _ = write!(stream, "GET {path} HTTP/1.0\r\n\r\n");
-        let _ = stream.read_to_string(&mut reply);
-        reply
+        http_get(&self.status_address, path)
     }
 
     pub fn status(&self) -> serde_json::Value {
@@ -165,7 +160,21 @@ impl Server {
     }
 
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.process.0.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        signal(self.process.0.id(), name);
     }
+}
+
+pub fn signal(process: u32, name: &str) {
+    let kill = format!("kill -{name} {process}");
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
+/// The whole reply, which is empty if there is no server or it hangs up.
+pub fn http_get(address: &str, path: &str) -> String {
+    let mut reply = String::new();
+    if let Ok(mut stream) = TcpStream::connect(address) {
+        let _ = write!(stream, "GET {path} HTTP/1.0\r\n\r\n");
+        let _ = stream.read_to_string(&mut reply);
+    }
+    reply
 }

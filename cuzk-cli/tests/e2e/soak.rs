@@ -113,12 +113,11 @@ async fn soak_answers_every_job_and_leaves_memory_and_descriptors_flat() {
     let scratch = Scratch::new();
     CIRCUITS.into_iter().for_each(|circuit| scratch.add_key(circuit));
     scratch.configure("daemon.max_results = 50\nlogging.level = 'debug'");
-    let mut serve = scratch.command(&format!("serve {SERVE} --allow-dev-params"));
-    // glibc keeps up to 64 MiB of free memory at the top of each further arena, even after a trim.
-    // That comes and goes, and would hide a leak.
-    let server = Server::start(serve.env("MALLOC_ARENA_MAX", "1"));
+    let server = scratch.start(&format!("serve {SERVE} --allow-dev-params"));
     let soak = Soak { grpc: server.connect().await, server, scratch, retries: Cell::new(0) };
-    let (mut rng, mut mishaps, mut readings) = (ChaCha8Rng::seed_from_u64(0), 0, Vec::new());
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let mut mishaps = 0;
+    let mut readings = Vec::new();
     for round in 0..ROUNDS {
         let is_done = Cell::new(false);
         let work = async {
@@ -136,7 +135,8 @@ async fn soak_answers_every_job_and_leaves_memory_and_descriptors_flat() {
         };
         tokio::join!(work, chaos);
         let reading @ [mib, descriptors, threads] = soak.at_rest().await;
-        let (jobs, retries) = ((round + 1) * JOBS_PER_ROUND, soak.retries.get());
+        let jobs = (round + 1) * JOBS_PER_ROUND;
+        let retries = soak.retries.get();
         println!(
             "{jobs} jobs, {mishaps} mishaps, {retries} retries: {mib} MiB, {descriptors} descriptors, {threads} threads"
         );

@@ -42,7 +42,8 @@ async fn a_post_overtakes_uploads_that_have_stalled() {
     let scratch = Scratch::with_key();
     for (kind, senders) in [(POREP, 11), (POREP, 262), (WINDOW_POST, 262)] {
         let server = scratch.serve("memory.total_budget = '4GiB'");
-        let (grpc, sender) = (server.connect().await, Sender::connect(&server.address).await);
+        let grpc = server.connect().await;
+        let sender = Sender::connect(&server.address).await;
         let start = start_of(kind, 50 * MIB, 8 << 10);
         let mut stalled = join_all((0..senders).map(|_| sender.send(&start))).await;
         let is_held = async || grpc.metric("cuzk_memory_used_bytes").await > 100 * MIB as u64;
@@ -62,7 +63,8 @@ async fn a_post_overtakes_uploads_that_have_stalled() {
 async fn unfinished_messages_stay_within_the_budget_and_are_counted() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("memory.total_budget = '256MiB'");
-    let (grpc, start) = (server.connect().await, start_of(POREP, MIB / 2, MIB / 2 - 1));
+    let grpc = server.connect().await;
+    let start = start_of(POREP, MIB / 2, MIB / 2 - 1);
     let mut unfinished = Vec::new();
     for _ in 0..3 {
         let sender = Sender::connect(&server.address).await;
@@ -103,7 +105,8 @@ async fn silent_connections_are_closed_and_keep_nobody_out() {
 async fn a_log_that_nobody_reads_loses_lines_and_nothing_else() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("");
-    let (grpc, said) = (server.connect().await, server.said.clone());
+    let grpc = server.connect().await;
+    let said = server.said.clone();
     let (resume, resumed) = std::sync::mpsc::channel::<()>();
     std::thread::spawn(move || said.lock().map(|_held| resumed.recv()).is_ok());
     let bad = Submit { proof_kind: 3, ..Submit::default() };
@@ -123,8 +126,8 @@ async fn a_log_that_nobody_reads_loses_lines_and_nothing_else() {
 #[tokio::test]
 async fn a_job_ends_when_its_time_is_up() {
     let scratch = Scratch::with_key();
-    let (server, stall) =
-        (scratch.serve("scheduler.job_timeout = 1"), Stall::new(&scratch, "snap-2k"));
+    let server = scratch.serve("scheduler.job_timeout = 1");
+    let stall = Stall::new(&scratch, "snap-2k");
     let outcome = server.connect().await.prove(stall.job("")).await.unwrap();
     assert!(
         outcome.status == FAILED && outcome.error_message.contains("job_timeout"),

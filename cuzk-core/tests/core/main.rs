@@ -46,6 +46,10 @@ fn generate(seed: u64, destination: Destination) -> Result<Parameters> {
     ))
 }
 
+fn key_bytes() -> Vec<u8> {
+    key().to_bytes().unwrap()
+}
+
 fn key() -> Parameters {
     generate(1, Destination::Memory).unwrap()
 }

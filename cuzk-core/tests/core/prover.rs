@@ -19,7 +19,8 @@ fn a_key_serves_only_the_prover_that_loaded_it() {
 #[test]
 fn progress_reaches_the_size_of_the_key() {
     let furthest = Arc::new(AtomicU64::new(0));
-    let (seen, size) = (furthest.clone(), key().as_bytes().len() as u64);
+    let seen = furthest.clone();
+    let size = key().size();
     let progress = Progress::new(move |done, total| {
         assert_eq!(total, size);
         seen.fetch_max(done, Ordering::Relaxed);
@@ -52,8 +53,10 @@ impl Circuit<Scalar> for Loose {
 #[test]
 fn an_unconstrained_variable_fails_setup_and_leaves_no_file() {
     let folder = tempfile::tempdir().unwrap();
-    let (shape, file) = (Shape::record(Loose).unwrap(), folder.path().join("loose.params"));
-    let (prover, file) = (prover(), Destination::File(file));
+    let shape = Shape::record(Loose).unwrap();
+    let file = folder.path().join("loose.params");
+    let prover = prover();
+    let file = Destination::File(file);
     let key = prover.generate(Arc::new(shape), Trapdoor::from_seed(1), file, Progress::default());
     let Err(Error::Synthesis(cause)) = block_on(key) else { panic!("setup did not fail") };
     assert!(matches!(*cause, SynthesisError::UnconstrainedVariable));

@@ -16,7 +16,8 @@ proptest! {
     fn the_one_failing_row_is_named(circuit in small_circuits(), row: prop::sample::Index) {
         let rows = circuit.header + circuit.copies * circuit.block + circuit.tail;
         prop_assume!(rows > 0);
-        let (shape, row) = (circuit.compact_shape().unwrap(), row.index(rows));
+        let shape = circuit.compact_shape().unwrap();
+        let row = row.index(rows);
         prop_assert!(shape.check(&Witness::synthesize(circuit).unwrap()).is_ok());
         let spoiled = Witness::synthesize(RandomCircuit { spoiled_row: Some(row), ..circuit });
         let verdict = shape.check(&spoiled.unwrap());
@@ -51,7 +52,8 @@ fn a_block_is_stored_once() {
 
 #[test]
 fn impossible_repeats_are_refused() {
-    let (start, end) = (block().start, block().end);
+    let start = block().start;
+    let end = block().end;
     let same = |_, aux| aux;
     let refusals = [
         one_copy().repeat(start..end, 0, same),

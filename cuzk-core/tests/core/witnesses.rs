@@ -33,7 +33,9 @@ proptest! {
 
     #[test]
     fn a_packed_witness_holds_what_was_written(stretches in vec(vec(writes(), 0..12), 0..5)) {
-        let (mut inputs, mut aux, mut parts) = (Vec::new(), Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut aux = Vec::new();
+        let mut parts = Vec::new();
         for stretch in stretches {
             let mut part = WitnessPart::default();
             for write in stretch {

@@ -40,7 +40,6 @@ fn every_key_of_curios_daemon_is_taken() {
     assert_eq!(config.gpus.devices[1].0.to_string(), "GPU-00000000-0000-0000-0000-0000000000ff");
     assert_eq!(config.memory.total_budget.0, Budget::Bytes(100_000_000_000));
     assert_eq!(config.memory.safety_margin.0, Size(4096));
-    assert_eq!(config.memory.eviction_min_idle.0, Time(Duration::from_secs(7)));
     assert_eq!(config.key_folder(), KeyFolder::new("/keys"));
     assert_eq!((config.log_level(), config.log_format()), ("debug", LogFormat::Json));
     assert!(config.warnings[0].contains("\"daemon.colour\" is unknown"));
@@ -65,5 +64,36 @@ fn a_malformed_value_is_an_error_with_its_line() {
     ] {
         let error = Config::parse(&format!("\n[{table}]\n{line}\n")).unwrap_err();
         assert!(error.contains("line 3") && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_setting_under_which_no_job_passes_is_an_error_that_names_it() {
+    for line in [
+        "memory.total_budget = 64",
+        "daemon.max_message_size = 256",
+        "gpus.vram_limit = 12",
+        "scheduler.job_timeout = 0",
+        "gpus.hang_timeout = '0s'",
+    ] {
+        let error = Config::parse(line).unwrap().check().unwrap_err().to_string();
+        assert!(error.starts_with(line.split(' ').next().unwrap()), "{error}");
+    }
+    Config::default().check().unwrap();
+}
+
+#[test]
+fn a_misspelt_key_gets_the_nearest_right_spelling() {
+    for (line, right) in [
+        ("memory.totl_budget = 1", Some("memory.total_budget")),
+        ("gpus.vram-limit = 1", Some("gpus.vram_limit")),
+        ("daemon.job_timeout = 1", Some("scheduler.job_timeout")),
+        ("[gpu]\nbackend = 'cpu'", Some("gpus")),
+        ("colour = 1", None),
+    ] {
+        let warning = Config::parse(line).unwrap().warnings.remove(0);
+        let hint =
+            warning.split_once("did you mean ").map(|(_, hint)| hint.trim_matches(['"', '?']));
+        assert_eq!(hint, right, "{warning}");
     }
 }

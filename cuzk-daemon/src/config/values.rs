@@ -32,6 +32,13 @@ pub enum Address {
     Unix(PathBuf),
     /// A TCP port.
     Tcp(SocketAddr),
+    /// The named socket of a daemon that its callers have started, and that ends with the last.
+    Shared(String),
+}
+
+impl Address {
+    /// What the text of [`Address::Shared`] starts with, as gRPC writes such an address.
+    pub(crate) const SHARED: &str = "unix-abstract:";
 }
 
 impl Default for Address {
@@ -51,6 +58,9 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(name) = text.strip_prefix(Self::SHARED) {
+            return Ok(Self::Shared(name.to_owned()));
+        }
         let address = match text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:")) {
             Some(path) => (!path.is_empty()).then(|| Self::Unix(path.into())),
             None => resolve(text).map(Self::Tcp),
@@ -66,6 +76,7 @@ impl Display for Address {
         match self {
             Self::Unix(path) => write!(f, "unix://{}", path.display()),
             Self::Tcp(address) => address.fmt(f),
+            Self::Shared(name) => write!(f, "{}{name}", Self::SHARED),
         }
     }
 }
@@ -158,7 +169,7 @@ impl FromStr for DeviceName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let digits = text.trim_start_matches("GPU-").replace('-', "");
+        let digits = text.trim_start_matches("GPU-").trim_start_matches("MIG-").replace('-', "");
         let name = match digits.len() {
             32 => u128::from_str_radix(&digits, 16).map(Self::Uuid),
             _ => text.parse().map(Self::Index),

@@ -54,7 +54,9 @@ impl Column {
 /// below twice the modulus, which fits four limbs and needs one subtraction at most.
 #[inline(always)]
 fn reduce<const STEPS: usize>(add_column: impl Fn(&mut Column, usize)) -> Scalar {
-    let (mut sum, mut multiples, mut quotient) = (Column::default(), [0; STEPS], [0; 4]);
+    let mut sum = Column::default();
+    let mut multiples = [0; STEPS];
+    let mut quotient = [0; 4];
     // Written out, since the compiler does not unroll a loop with so large a body.
     macro_rules! columns {
         ($($k:literal)*) => {$(
@@ -76,7 +78,8 @@ fn reduce<const STEPS: usize>(add_column: impl Fn(&mut Column, usize)) -> Scalar
     columns!(0 1 2 3 4 5 6 7 8);
     debug_assert_eq!(sum.low, 0);
 
-    let (mut reduced, mut borrow) = (quotient, false);
+    let mut reduced = quotient;
+    let mut borrow = false;
     for (limb, modulus) in reduced.iter_mut().zip(MODULUS) {
         (*limb, borrow) = limb.borrowing_sub(modulus, borrow);
     }

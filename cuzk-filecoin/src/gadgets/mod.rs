@@ -55,7 +55,8 @@ impl Variables {
 
     /// Every 64 variables take two words and a rank, and a wide one takes its value too.
     pub fn witness_bytes(self) -> u64 {
-        let (bits, wide) = (self.bits as u64, self.wide as u64);
+        let bits = self.bits as u64;
+        let wide = self.wide as u64;
         // One more word holds the constant one.
         ((bits + wide).div_ceil(64) + 1) * 20 + wide * size_of::<Scalar>() as u64
     }

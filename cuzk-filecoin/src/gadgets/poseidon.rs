@@ -74,7 +74,8 @@ impl Poseidon {
     }
 
     fn new<A: Arity<Scalar>>(constants: &PoseidonConstants<Scalar, A>) -> Self {
-        let (width, half) = (constants.width(), constants.half_full_rounds);
+        let width = constants.width();
+        let half = constants.half_full_rounds;
         // The last round has no keys.
         let mut keys = constants.compressed_round_constants.iter().copied();
         let mut take =
@@ -107,7 +108,8 @@ impl Poseidon {
 
     /// The number of variables that [`Poseidon::synthesize`] allocates.
     pub fn variables(&self) -> usize {
-        let (arity, full) = (self.input_keys.len(), 2 * self.first_half.len());
+        let arity = self.input_keys.len();
+        let full = 2 * self.first_half.len();
         let partial: usize = self.partial.iter().map(|batch| batch.rounds.len()).sum();
         3 * arity + 4 * ((full - 1) * (arity + 1) + partial) + 1
     }
@@ -168,7 +170,8 @@ struct SparseRound<'a> {
 impl PartialRounds {
     fn new(batch: &[SparseRound]) -> Self {
         let round = |(index, round): (usize, &SparseRound)| {
-            let (own, others) = (round.column[0], &round.column[1..]);
+            let own = round.column[0];
+            let others = &round.column[1..];
             let through_others =
                 |earlier: &SparseRound| others.iter().zip(earlier.row).map(|(w, v)| w * v).sum();
             let earlier = batch[..index].iter().map(through_others);

@@ -18,15 +18,17 @@ pub(crate) const PAIR: Variables = Variables { bits: 45_000 + 2 * SCALAR_BITS, w
 /// FIPS 180-4 defines its constants.
 const fn root_fractions<const N: usize>(degree: u32) -> [u32; N] {
     let mut fractions = [0; N];
-    let (mut found, mut candidate) = (0, 2u128);
+    let mut found = 0;
+    let mut candidate = 2u128;
     while found < N {
         let mut divisor = 2;
-        while candidate % divisor != 0 {
+        while !candidate.is_multiple_of(divisor) {
             divisor += 1;
         }
         if divisor == candidate {
             // Every root is below 8, so 35 bits hold it with its fraction.
-            let (mut root, mut bit) = (0u128, 1 << 34);
+            let mut root = 0u128;
+            let mut bit = 1 << 34;
             while bit != 0 {
                 if (root | bit).pow(degree) <= candidate << (32 * degree) {
                     root |= bit;
@@ -152,7 +154,9 @@ impl Sum {
 
 #[inline]
 fn choose(out: &mut WitnessPart, e: Word, f: Word, g: Word) -> Word {
-    let (x, y, z) = (e.value(), f.value(), g.value());
+    let x = e.value();
+    let y = f.value();
+    let z = g.value();
     let result = (x & y) ^ (!x & z);
     match (f.is_constant(), g.is_constant()) {
         (false, false) => out.push_bits(result.into(), 32),
@@ -164,7 +168,9 @@ fn choose(out: &mut WitnessPart, e: Word, f: Word, g: Word) -> Word {
 
 #[inline]
 fn majority(out: &mut WitnessPart, a: Word, b: Word, c: Word) -> Word {
-    let (x, y, z) = (a.value(), b.value(), c.value());
+    let x = a.value();
+    let y = b.value();
+    let z = c.value();
     let result = (x & y) ^ (x & z) ^ (y & z);
     match (b.is_constant(), c.is_constant()) {
         (false, false) => out.push_bits(spread(result) | spread(y & z) << 1, 64),
@@ -192,7 +198,8 @@ fn compress(out: &mut WitnessPart, state: [Word; 8], block: &[Word; 16]) -> [Wor
 
     // A round leaves its two sums unfinished, so that the last round's can take in the old state.
     let [mut a, mut b, mut c, mut d, mut e, mut f, mut g, mut h] = state;
-    let (mut next_a, mut next_e) = (Sum::default(), Sum::default());
+    let mut next_a = Sum::default();
+    let mut next_e = Sum::default();
     for (round, (w, k)) in w.into_iter().zip(ROUND_CONSTANTS).enumerate() {
         if round > 0 {
             e = next_e.finish(out);

@@ -30,11 +30,13 @@ pub(crate) fn fixture(
 ) -> Checked<Vec<u8>> {
     let layers = setup(id).num_layers;
     let data = StripedTree::new(id.data_tree(), data);
-    let (proof, comm_d) = (id.seal_proof(), data.root().to_bytes_le());
+    let proof = id.seal_proof();
+    let comm_d = data.root().to_bytes_le();
     let (ticket, seed) = rng.r#gen();
     // The challenges do not depend on comm_r, which is not known yet.
     let seal = Seal { proof, miner, sector, comm_r: comm_d, comm_d, ticket, seed };
-    let (inputs, replica_id) = (seal.public_inputs()?, seal.replica_id());
+    let inputs = seal.public_inputs()?;
+    let replica_id = seal.replica_id();
 
     let challenged: BTreeMap<_, _> =
         inputs.iter().flat_map(|each| challenged_nodes(each)).collect();

@@ -57,7 +57,8 @@ struct Seal {
 
 impl Seal {
     fn replica_id(&self) -> Node {
-        let (prover, porep_id) = (prover_id(self.miner), self.proof.as_v1_config().porep_id);
+        let prover = prover_id(self.miner);
+        let porep_id = self.proof.as_v1_config().porep_id;
         let Self { sector, ticket, comm_d, .. } = self;
         generate_replica_id::<PoseidonHasher, _>(&prover, *sector, ticket, comm_d, &porep_id).into()
     }
@@ -157,7 +158,8 @@ impl Porep {
         let partitions = output.partitions()?;
         input::check_count("vanilla_proofs", partitions.len(), "partitions", inputs.len())?;
         for (index, partition) in partitions.iter().enumerate() {
-            let (field, needed) = (place(index), challenges.num_challenges_per_partition());
+            let field = place(index);
+            let needed = challenges.num_challenges_per_partition();
             input::check_count(&field, partition.len(), "challenges", needed)?;
         }
         let roots = partitions[0][0].roots(comm_d)?;
@@ -192,7 +194,8 @@ impl Statement for Porep {
     }
 
     fn witness(&self, partition: usize) -> Result<Witness> {
-        let (inputs, challenges) = (&self.inputs[partition], &self.partitions[partition]);
+        let inputs = &self.inputs[partition];
+        let challenges = &self.partitions[partition];
         let (header, replica_id) = witness::header(inputs[0], self.roots);
         Witness::from_blocks(inputs, challenges.len(), |index, out| {
             if index == 0 {
@@ -211,7 +214,8 @@ impl Statement for Porep {
 
     fn verify_by_reference(&self, bytes: &[u8]) -> Checked<bool> {
         let Seal { proof, miner, sector, comm_r, comm_d, ticket, seed } = self.seal;
-        let (prover, sector) = (prover_id(miner), sector.into());
+        let prover = prover_id(miner);
+        let sector = sector.into();
         seal::verify_seal(proof, comm_r, comm_d, prover, sector, ticket, seed, bytes)
             .map_err(input::quote)
     }

@@ -46,7 +46,8 @@ impl Challenge {
         id: CircuitId,
         replica_id: &[Word; 8],
     ) -> Checked<()> {
-        let (tree, layers) = (id.replica_tree(), self.parents[0].labels.len());
+        let tree = id.replica_tree();
+        let layers = self.parents[0].labels.len();
         let column_hash = Poseidon::of_arity(layers);
 
         out.push(self.data.leaf);

@@ -33,7 +33,8 @@ pub(crate) fn fixture(
         let sector_id = first_sector + position as u64;
         let leaves = challenger.leaves(position, sector_id);
         let values = leaves.iter().map(|&leaf| (leaf, Scalar::random(&mut *rng))).collect();
-        let (tree, comm_c) = (SparseTree::new(id.replica_tree(), values, rng), Scalar::random(rng));
+        let tree = SparseTree::new(id.replica_tree(), values, rng);
+        let comm_c = Scalar::random(rng);
         file::to_bincode(&SectorProof {
             sector_id,
             comm_r: commitment(comm_c, tree.root()).to_bytes_le(),

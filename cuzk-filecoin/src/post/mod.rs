@@ -2,6 +2,8 @@
 //! WindowPoSt has a block of ten leaves for each sector, and WinningPoSt 66 blocks of one leaf.
 
 mod fixture;
+#[allow(missing_docs, reason = "what lacks them is hidden")]
+mod question;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -19,6 +21,7 @@ use storage_proofs_post::fallback::{
 };
 
 pub(crate) use self::fixture::fixture;
+pub use self::question::Question;
 pub(crate) use self::wire::sector_number;
 use crate::circuit::with_tree;
 use crate::gadgets::poseidon::Poseidon;
@@ -58,6 +61,11 @@ pub(crate) fn variables(id: CircuitId) -> Variables {
     (commitments + leaf * params.challenge_count) * params.sector_count
 }
 
+fn randomness(bytes: &[u8]) -> Checked<Scalar> {
+    input::scalar_from_bytes("randomness", bytes)
+        .map_err(|cause| format!("{cause}; send 32 bytes, the last with its top two bits clear"))
+}
+
 /// Draws the challenged leaves with Filecoin's functions.
 struct Challenger {
     params: PublicParams,
@@ -79,7 +87,8 @@ impl Challenger {
 
     /// The leaves of the sector with this `number`, which stands at `position` in its partition.
     fn leaves(&self, position: usize, number: u64) -> Vec<u64> {
-        let (version, count) = (self.params.api_version, self.leaves_per_sector);
+        let version = self.params.api_version;
+        let count = self.leaves_per_sector;
         let index =
             |leaf| get_challenge_index(version, self.sectors_before + position, count, leaf);
         let leaf = |index| generate_leaf_challenge(&self.params, self.randomness, number, index);
@@ -163,14 +172,12 @@ struct Entries {
 impl Entries {
     /// An error here is the fault of no sector.
     fn read(id: CircuitId, proof: RegisteredPoStProof, fields: &Submission) -> Checked<Self> {
-        let randomness =
-            input::scalar_from_bytes("randomness", &fields.randomness).map_err(|cause| {
-                format!("{cause}; send 32 bytes, the last with its top two bits clear")
-            })?;
+        let randomness = randomness(&fields.randomness)?;
         let entries = &fields.vanilla_proofs;
         let paths = entries.iter().filter_map(|entry| wire::node_bits(entry));
         registry::check_size_of_paths(id, fields.registered_proof, paths)?;
-        let (count, most) = (entries.len(), proof.sector_count());
+        let count = entries.len();
+        let most = proof.sector_count();
         if count == 0 {
             return Err("vanilla_proofs is empty; send a vanilla proof for each sector".to_owned());
         }
@@ -199,15 +206,25 @@ fn hashed(id: CircuitId, outcomes: Vec<Checked<Sector>>) -> Vec<Checked<Sector>>
 }
 
 /// The sectors of a partition whose vanilla proofs are bad, and why.
+///
+/// A whole proof of other leaves was made for other randomness or another place in the partition.
+/// That is the caller's mistake, and not the sector's.
 pub(crate) fn faulty_sectors(fields: &Submission) -> Vec<(SectorId, String)> {
     let id = CircuitId::numbered(fields.kind, fields.registered_proof as usize);
-    let entries = registry::post_proof(fields.kind, fields.registered_proof)
-        .and_then(|proof| Entries::read(id, proof, fields));
-    let outcomes = entries.map(|entries| hashed(id, entries.outcomes)).unwrap_or_default();
-    let fault = |(entry, outcome): (&Vec<u8>, Checked<_>)| {
-        Some((sector_number(entry)?.into(), outcome.err()?))
+    let Ok(proof) = registry::post_proof(fields.kind, fields.registered_proof) else {
+        return Vec::new();
     };
-    fields.vanilla_proofs.iter().zip(outcomes).filter_map(fault).collect()
+    let Ok(entries) = Entries::read(id, proof, fields) else { return Vec::new() };
+    let challenger = Challenger::new(proof, entries.randomness, entries.partition_index);
+    let fault = |(position, (entry, outcome)): (usize, (&Vec<u8>, Checked<_>))| {
+        let cause = outcome.err()?;
+        let number = sector_number(entry)?;
+        let is_misplaced = input::bincode::<wire::SectorProof>(entry)
+            .is_ok_and(|it| !it.opens(id.replica_tree(), &challenger.leaves(position, number)));
+        (!is_misplaced).then_some((number.into(), cause))
+    };
+    let outcomes = hashed(id, entries.outcomes);
+    fields.vanilla_proofs.iter().zip(outcomes).enumerate().filter_map(fault).collect()
 }
 
 impl Post {
@@ -237,7 +254,8 @@ impl Post {
         let PublicParams { challenge_count: leaves, sector_count: blocks, .. } = params(self.proof);
         let per_sector = self.sectors[0].openings.len() / leaves;
         let write = |block: usize, out: &mut WitnessPart| {
-            let (sector, first) = (&self.sectors[block / per_sector], block % per_sector * leaves);
+            let sector = &self.sectors[block / per_sector];
+            let first = block % per_sector * leaves;
             sector
                 .synthesize(out, self.id.replica_tree(), first..first + leaves)
                 .map_err(Error::Input)
@@ -302,7 +320,8 @@ impl Statement for Post {
             (sector.number.into(), PublicReplicaInfo::new(self.proof, sector.comm_r.to_bytes_le()))
         };
         let replicas: BTreeMap<_, _> = self.sectors.iter().map(replica).collect();
-        let (randomness, prover) = (self.randomness.to_bytes_le(), prover_id(self.miner));
+        let randomness = self.randomness.to_bytes_le();
+        let prover = prover_id(self.miner);
         match self.proof.typ() {
             PoStType::Winning => verify_winning_post(&randomness, bytes, &replicas, prover),
             PoStType::Window => {

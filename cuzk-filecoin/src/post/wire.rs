@@ -33,6 +33,12 @@ pub(super) fn node_bits(proof: &[u8]) -> Option<u32> {
 }
 
 impl SectorProof {
+    /// Whether its paths lead to these `leaves`, whatever they hash to.
+    pub fn opens(&self, tree: Tree, leaves: &[u64]) -> bool {
+        let paths = self.vanilla_proof.iter().flat_map(|sector| &sector.inclusion_proofs);
+        paths.map(|path| path.node(tree)).eq(leaves.iter().copied().map(Some))
+    }
+
     /// Checks that this claims to open `leaves` of the sector with its commitment.
     pub fn read(&self, tree: Tree, leaves: &[u64]) -> Checked<Sector> {
         input::check_count("vanilla_proof", self.vanilla_proof.len(), "sector proofs", 1)?;

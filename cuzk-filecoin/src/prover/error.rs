@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuzk_core::Error;
+use cuzk_core::{Blame, Error};
 use filecoin_proofs_api::SectorId;
 
 use crate::remedy::remedy;
@@ -11,10 +11,14 @@ use crate::remedy::remedy;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ProofError {
-    /// These sectors of a PoSt cannot be read or are corrupt, each for the reason given. They are
-    /// all of them, so the same call without them can succeed.
+    /// These sectors of a PoSt are missing, corrupt or on a dead disk, each for the reason given.
+    /// They are all of them, so the same call without them can succeed.
     #[error("{}", describe(.0))]
     FaultySectors(BTreeMap<SectorId, String>),
+    /// The sectors of a PoSt could not be read in time, through no fault of theirs: the host is
+    /// short of descriptors, say, or lacks the right to read them. The same call may succeed later.
+    #[error("cannot read the sectors: {0}")]
+    Storage(String),
     /// The request is wrong, and sending it again will not help.
     #[error("{0}")]
     Input(Error),
@@ -24,28 +28,33 @@ pub enum ProofError {
     /// A device failed, or there is no room for the job.
     #[error("{0}")]
     Prover(cuzk_batch::Error),
-    /// A daemon or a device could not be used. With `may_pass`, the same call may succeed later.
+    /// A daemon could not be used.
     #[doc(hidden)]
-    #[error("{cause}")]
-    Service { cause: String, may_pass: bool },
+    #[error("{0}")]
+    Service(String),
 }
 
 impl From<cuzk_batch::Error> for ProofError {
     fn from(error: cuzk_batch::Error) -> Self {
-        match error {
-            cuzk_batch::Error::Input { cause, .. } => Self::Input(cause),
-            cuzk_batch::Error::Key { cause, .. } => Self::Key(cause),
-            other => Self::Prover(other),
+        match (error.blame(), error) {
+            (Blame::Input, cuzk_batch::Error::Input { cause, .. }) => Self::Input(cause),
+            (Blame::Key, cuzk_batch::Error::Key { cause, .. }) => Self::Key(cause),
+            (_, other) => Self::Prover(other),
         }
     }
 }
 
 impl ProofError {
-    /// Whether only a new process can use the device again.
-    #[doc(hidden)]
-    pub fn is_fatal(&self) -> bool {
-        use cuzk_batch::Error::{Device, NoDevice};
-        matches!(self, Self::Prover(NoDevice | Device { cause: Error::DeviceLost(_), .. }))
+    /// Where the fault lies.
+    pub fn blame(&self) -> Blame {
+        match self {
+            Self::FaultySectors(_) => Blame::Sector,
+            Self::Input(_) => Blame::Input,
+            Self::Key(cause) if cause.blame() == Blame::Host => Blame::Host,
+            Self::Key(_) => Blame::Key,
+            Self::Prover(error) => error.blame(),
+            Self::Storage(_) | Self::Service(_) => Blame::Host,
+        }
     }
 }
 

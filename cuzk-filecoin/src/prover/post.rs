@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::thread;
+use std::time::Duration;
 
 use cuzk_core::Error;
-use filecoin_proofs_api::{ChallengeSeed, PoStType, RegisteredPoStProof, SectorId};
+use filecoin_proofs_api::{ChallengeSeed, PoStType, RegisteredPoStProof};
 
 use super::ProofError;
+use crate::post::Question;
 use crate::{Kind, Submission, post};
 
 /// Enough to keep a device busy. Each holds its vanilla proofs twice over while it waits.
@@ -17,9 +19,6 @@ pub trait Submit: Send + Sync {
     fn submit(&self, submission: &Submission) -> Result<Vec<u8>, ProofError>;
 }
 
-/// A sector's vanilla proof, or why it could not be had.
-pub type Vanilla = Result<Vec<u8>, (SectorId, String)>;
-
 #[derive(Clone, Copy)]
 pub struct PostTask {
     pub proof: RegisteredPoStProof,
@@ -29,61 +28,86 @@ pub struct PostTask {
 }
 
 impl PostTask {
-    /// The partitions' proofs, one after another. `sectors` must be in ascending order.
-    pub fn prove(&self, prover: &dyn Submit, sectors: Vec<Vanilla>) -> Result<Vec<u8>, ProofError> {
-        let unread: BTreeMap<_, _> =
-            sectors.iter().filter_map(|sector| sector.as_ref().err().cloned()).collect();
+    /// What is asked of the `sectors` with these numbers and commitments, in ascending order.
+    pub fn questions(&self, sectors: &[(u64, [u8; 32])]) -> Result<Vec<Question>, ProofError> {
+        self.check_sectors(sectors.len(), sectors.iter().map(|sector| sector.0))?;
+        Question::all(self.kind(), self.proof, &self.randomness, self.first_partition, sectors)
+            .map_err(|cause| ProofError::Input(Error::Input(cause)))
+    }
+
+    /// After this the proof is of no use: a block's epoch is over, or a deadline has closed.
+    pub fn time_to_read(&self) -> Duration {
+        match self.proof.typ() {
+            PoStType::Winning => Duration::from_secs(30),
+            PoStType::Window => Duration::from_secs(30 * 60),
+        }
+    }
+
+    /// The partitions' proofs, one after another, from vanilla proofs in ascending order.
+    ///
+    /// Whatever error `prover` gives, a sector is named only if its own proof fails a check here.
+    pub fn prove(&self, prover: &dyn Submit, sectors: Vec<Vec<u8>>) -> Result<Vec<u8>, ProofError> {
         let partitions = self.partitions(sectors)?;
-        let outcome = match unread.is_empty() {
-            true => prove_all(prover, &partitions),
-            false => Err(ProofError::FaultySectors(BTreeMap::new())),
-        };
-        outcome.map_err(|error| {
-            let corrupt = partitions.iter().flat_map(post::faulty_sectors);
-            let faults: BTreeMap<_, _> = corrupt.chain(unread).collect();
-            if faults.is_empty() { error } else { ProofError::FaultySectors(faults) }
+        prove_all(prover, &partitions).map_err(|error| {
+            let faults: BTreeMap<_, _> = partitions.iter().flat_map(post::faulty_sectors).collect();
+            match error {
+                _ if !faults.is_empty() => ProofError::FaultySectors(faults),
+                ProofError::FaultySectors(_) => {
+                    ProofError::Service(format!("the prover blames sound sectors: {error}"))
+                }
+                error => error,
+            }
         })
+    }
+
+    fn kind(&self) -> Kind {
+        match self.proof.typ() {
+            PoStType::Winning => Kind::WinningPost,
+            PoStType::Window => Kind::WindowPost,
+        }
     }
 
     /// The fields of one partition.
     pub fn submission(&self, vanilla_proofs: Vec<Vec<u8>>) -> Submission {
-        let kind = match self.proof.typ() {
-            PoStType::Winning => Kind::WinningPost,
-            PoStType::Window => Kind::WindowPost,
-        };
         Submission {
             registered_proof: self.proof as u64,
             miner_id: self.miner,
             randomness: self.randomness.into(),
             partition_index: self.first_partition,
             vanilla_proofs,
-            ..Submission::new(kind)
+            ..Submission::new(self.kind())
         }
     }
 
-    fn partitions(&self, sectors: Vec<Vanilla>) -> Result<Vec<Submission>, ProofError> {
-        let wrong = |cause: &str| Err(ProofError::Input(Error::Input(cause.to_owned())));
-        // A sector's challenges may depend on its place, so one that is unread keeps its place.
-        let stand_in = |(sector, _)| u64::from(sector).to_le_bytes().into();
-        let entries: Vec<_> =
-            sectors.into_iter().map(|sector| sector.unwrap_or_else(stand_in)).collect();
-        let numbers = entries.iter().filter_map(|entry| post::sector_number(entry));
-        if !numbers.is_sorted_by(|first, second| first < second) {
-            return wrong("the sectors are out of order; give each once, in ascending order");
-        }
-        let size = self.proof.sector_count();
-        match (entries.len().div_ceil(size), self.proof.typ()) {
-            (0, _) => wrong("the PoSt has no sectors"),
-            (2.., PoStType::Winning) => wrong("a WinningPoSt takes only the challenged sector"),
-            (count, _) => {
-                let mut entries = entries.into_iter();
-                let partition = |index| Submission {
-                    partition_index: self.first_partition.saturating_add(index as u32),
-                    ..self.submission(entries.by_ref().take(size).collect())
-                };
-                Ok((0..count).map(partition).collect())
+    fn check_sectors(
+        &self,
+        count: usize,
+        numbers: impl Iterator<Item = u64>,
+    ) -> Result<(), ProofError> {
+        let cause = match count {
+            _ if !numbers.is_sorted_by(|first, second| first < second) => {
+                "the sectors are out of order; give each once, in ascending order"
             }
-        }
+            0 => "the PoSt has no sectors",
+            2.. if self.kind() == Kind::WinningPost => {
+                "a WinningPoSt takes only the challenged sector"
+            }
+            _ => return Ok(()),
+        };
+        Err(ProofError::Input(Error::Input(cause.to_owned())))
+    }
+
+    fn partitions(&self, sectors: Vec<Vec<u8>>) -> Result<Vec<Submission>, ProofError> {
+        let numbers = sectors.iter().filter_map(|sector| post::sector_number(sector));
+        self.check_sectors(sectors.len(), numbers)?;
+        let size = self.proof.sector_count();
+        let count = sectors.len().div_ceil(size);
+        let mut sectors = sectors.into_iter();
+        let partition = |index| Submission {
+            partition_index: self.first_partition.saturating_add(index as u32),
+            ..self.submission(sectors.by_ref().take(size).collect())
+        };
+        Ok((0..count).map(partition).collect())
     }
 }
 

@@ -79,7 +79,7 @@ struct Source {
 
 impl KeyStore {
     pub fn new(folder: KeyFolder) -> Self {
-        let source = Source { folder, allow_development: true };
+        let source = Source { folder, allow_development: false };
         Self { source, editions: Mutex::default(), srs: OnceLock::new() }
     }
 
@@ -168,7 +168,8 @@ impl Source {
     }
 
     fn edition(&self, id: CircuitId) -> Edition {
-        let (source, loaded) = (self.clone(), Arc::<Mutex<_>>::default());
+        let source = self.clone();
+        let loaded = Arc::<Mutex<_>>::default();
         let same_loaded = loaded.clone();
         let parameters = move || {
             let stamp = source.stamp(id);

@@ -10,8 +10,9 @@ use filecoin_proofs_api::{
     PrivateReplicaInfo, ProverId, RegisteredPoStProof, RegisteredUpdateProof, SectorId, SnarkProof,
 };
 
-use super::{FilecoinProver, PostTask, ProofError, Submit, Vanilla};
+use super::{FilecoinProver, PostTask, ProofError, Submit};
 use crate::registry::miner_of;
+use crate::sectors::Replica;
 use crate::{Kind, Submission, file};
 
 type PostProofs = Result<Vec<(RegisteredPoStProof, SnarkProof)>, ProofError>;
@@ -66,7 +67,7 @@ impl FilecoinProver {
         prover_id: ProverId,
     ) -> PostProofs {
         let task = task(PoStType::Winning, proof, randomness, prover_id)?;
-        self.post(task, self.reader.read(&task, replicas)?)
+        self.post(task, self.read(&task, replicas)?)
     }
 
     /// WinningPoSt, from the challenged sector's vanilla proof.
@@ -77,7 +78,7 @@ impl FilecoinProver {
         prover_id: ProverId,
         vanilla_proofs: &[Vec<u8>],
     ) -> PostProofs {
-        self.post(task(PoStType::Winning, proof, randomness, prover_id)?, given(vanilla_proofs))
+        self.post(task(PoStType::Winning, proof, randomness, prover_id)?, vanilla_proofs.to_vec())
     }
 
     /// WindowPoSt of any number of partitions, from the sectors' files, which are read in
@@ -90,7 +91,7 @@ impl FilecoinProver {
         prover_id: ProverId,
     ) -> PostProofs {
         let task = task(PoStType::Window, proof, randomness, prover_id)?;
-        self.post(task, self.reader.read(&task, replicas)?)
+        self.post(task, self.read(&task, replicas)?)
     }
 
     /// WindowPoSt of any number of partitions, from vanilla proofs in ascending order of sector.
@@ -101,7 +102,7 @@ impl FilecoinProver {
         prover_id: ProverId,
         vanilla_proofs: &[Vec<u8>],
     ) -> PostProofs {
-        self.post(task(PoStType::Window, proof, randomness, prover_id)?, given(vanilla_proofs))
+        self.post(task(PoStType::Window, proof, randomness, prover_id)?, vanilla_proofs.to_vec())
     }
 
     /// One partition of a WindowPoSt, from the vanilla proofs of its own sectors.
@@ -113,7 +114,8 @@ impl FilecoinProver {
         vanilla_proofs: &[Vec<u8>],
         partition_index: usize,
     ) -> Result<PartitionSnarkProof, ProofError> {
-        let (count, most) = (vanilla_proofs.len(), proof.sector_count());
+        let count = vanilla_proofs.len();
+        let most = proof.sector_count();
         if count > most {
             return Err(wrong(format!("a partition has at most {most} sectors, not {count}")));
         }
@@ -121,10 +123,19 @@ impl FilecoinProver {
             .map_err(|_| wrong(format!("there is no partition {partition_index}")))?;
         let task =
             PostTask { first_partition, ..task(PoStType::Window, proof, randomness, prover_id)? };
-        task.prove(self, given(vanilla_proofs)).map(PartitionSnarkProof)
+        task.prove(self, vanilla_proofs.to_vec()).map(PartitionSnarkProof)
     }
 
-    fn post(&self, task: PostTask, sectors: Vec<Vanilla>) -> PostProofs {
+    fn read(
+        &self,
+        task: &PostTask,
+        replicas: &BTreeMap<SectorId, PrivateReplicaInfo>,
+    ) -> Result<Vec<Vec<u8>>, ProofError> {
+        let replica = |(&sector, info)| Ok((u64::from(sector), Replica::of(task.proof, info)?));
+        self.reader.read(task, &replicas.iter().map(replica).collect::<Result<_, ProofError>>()?)
+    }
+
+    fn post(&self, task: PostTask, sectors: Vec<Vec<u8>>) -> PostProofs {
         Ok(vec![(task.proof, task.prove(self, sectors)?)])
     }
 }
@@ -141,10 +152,6 @@ fn task(
     // No PoSt depends on its prover.
     let miner = miner_of(prover_id).unwrap_or_default();
     Ok(PostTask { proof, miner, randomness: *randomness, first_partition: 0 })
-}
-
-fn given(vanilla_proofs: &[Vec<u8>]) -> Vec<Vanilla> {
-    vanilla_proofs.iter().cloned().map(Ok).collect()
 }
 
 fn wrong(cause: String) -> ProofError {

@@ -123,7 +123,8 @@ impl Files {
     fn with_random_data(rng: &mut ChaCha8Rng, bytes: u64) -> Fallible<Self> {
         let folder = tempfile::tempdir()?;
         let size = UnpaddedBytesAmount::from(PaddedBytesAmount(bytes));
-        let (mut data, mut padded) = (vec![0; size.into()], Vec::new());
+        let mut data = vec![0; size.into()];
+        let mut padded = Vec::new();
         rng.fill_bytes(&mut data);
         let (piece, _) = filecoin_proofs::add_piece(&data[..], &mut padded, size, &[])?;
         let files = Self { folder, pieces: [piece] };
@@ -183,7 +184,9 @@ impl Sealer {
     }
 
     fn porep(&mut self, proof: RegisteredSealProof) -> Fallible<Vec<u8>> {
-        let (config, prover, sector) = (proof.as_v1_config(), prover_id(self.miner), self.sector);
+        let config = proof.as_v1_config();
+        let prover = prover_id(self.miner);
+        let sector = self.sector;
         let Sealed { files, ticket, commitments } = self.pre_commit(proof, sector.into())?;
         if proof.feature_enabled(ApiFeature::SyntheticPoRep) {
             filecoin_proofs::generate_synth_proofs::<_, SectorShape2KiB>(
@@ -228,8 +231,8 @@ impl Sealer {
     fn post(&mut self, kind: Kind, proof: RegisteredPoStProof, count: u64) -> Fallible<Vec<u8>> {
         let last = self.sector.checked_add(count - 1).ok_or("the sector number is too large")?;
         let sectors: Vec<_> = (self.sector..=last).map(SectorId::from).collect();
-        let (randomness, prover) =
-            (random_node(&mut self.rng).to_bytes_le(), prover_id(self.miner));
+        let randomness = random_node(&mut self.rng).to_bytes_le();
+        let prover = prover_id(self.miner);
         let mut submission = Submission {
             registered_proof: proof as u64,
             miner_id: self.miner,

@@ -121,7 +121,8 @@ pub(crate) fn post<T: ReplicaTree>(
     fields: &Submission,
 ) -> Fallible<(FallbackPoStCircuit<T>, Vec<Scalar>)> {
     let registered = POST_PROOFS[fields.registered_proof as usize];
-    let (config, params) = (registered.as_v1_config(), crate::post::params(registered));
+    let config = registered.as_v1_config();
+    let params = crate::post::params(registered);
     let proofs: Vec<FallbackPoStSectorProof<T>> =
         input::each("vanilla_proofs", &fields.vanilla_proofs, |bytes| input::bincode(bytes))?;
     let mut sectors: Vec<_> = proofs
@@ -130,9 +131,11 @@ pub(crate) fn post<T: ReplicaTree>(
         .collect();
     let mut k = fields.partition_index as usize;
     if fields.kind == Kind::WinningPost {
-        (sectors, k) = (vec![sectors[0].clone(); params.sector_count], 0);
+        sectors = vec![sectors[0].clone(); params.sector_count];
+        k = 0;
     }
-    let (randomness, prover_id) = (domain(&fields.randomness)?, PoseidonDomain::default());
+    let randomness = domain(&fields.randomness)?;
+    let prover_id = PoseidonDomain::default();
     let inputs = fallback::PublicInputs { randomness, prover_id, sectors, k: Some(k) };
     // This pads the partition and runs the vanilla verifier.
     let proof =

@@ -15,13 +15,15 @@ use crate::merkle::commitment;
 use crate::{CircuitId, Kind, Submission, file};
 
 pub(crate) fn fixture(id: CircuitId, miner: u64, rng: &mut ChaCha8Rng) -> Vec<u8> {
-    let (params, tree) = (params(id), id.replica_tree());
+    let params = params(id);
+    let tree = id.replica_tree();
     let comm_c = Scalar::random(&mut *rng);
     let old_stripes = StripedTree::random_stripes(tree, rng);
     let data_stripes = StripedTree::random_stripes(tree, rng);
     let old = StripedTree::new(tree, old_stripes.clone());
     let data = StripedTree::new(id.data_tree(), data_stripes.clone());
-    let (comm_r_old, comm_d_new) = (commitment(comm_c, old.root()), data.root());
+    let comm_r_old = commitment(comm_c, old.root());
+    let comm_d_new = data.root();
 
     let phi = Poseidon::randomness().hash(&[comm_d_new, comm_r_old]);
     let stripes_per_region = old_stripes.len() >> h_default(params.sector_nodes);
@@ -37,7 +39,8 @@ pub(crate) fn fixture(id: CircuitId, miner: u64, rng: &mut ChaCha8Rng) -> Vec<u8
         proof_d_new: data.open(node),
         proof_r_new: new.open(node),
     };
-    let (apex_height, apex_count) = (below_apex(&params).levels().len(), params.apex_leaf_count);
+    let apex_height = below_apex(&params).levels().len();
+    let apex_count = params.apex_leaf_count;
     let partition = |index: usize| {
         let apex = index * apex_count..(index + 1) * apex_count;
         let nodes = public.challenged_nodes(&params, index);

@@ -58,7 +58,9 @@ impl Commitments {
 
     fn public_inputs(&self, params: &PublicParams, partition: usize) -> Vec<Scalar> {
         let nodes = params.sector_nodes;
-        let (old, data, new) = (self.comm_r_old, self.comm_d_new, self.comm_r_new);
+        let old = self.comm_r_old;
+        let data = self.comm_d_new;
+        let new = self.comm_r_new;
         let h = h_default(nodes);
         circuit::PublicInputs::new(nodes, partition, h, old.into(), data.into(), new.into())
             .to_vec()
@@ -97,7 +99,8 @@ impl Snap {
             comm_d_new: commitment("comm_d_new", &fields.comm_d_new)?,
             comm_r_new: commitment("comm_r_new", &fields.comm_r_new)?,
         };
-        let (params, entries) = (params(id), &fields.vanilla_proofs);
+        let params = params(id);
+        let entries = &fields.vanilla_proofs;
         let paths = entries.iter().filter_map(|entry| wire::node_bits(entry));
         crate::registry::check_size_of_paths(id, fields.registered_proof, paths)?;
         input::check_count("vanilla_proofs", entries.len(), "partitions", params.partition_count)

@@ -48,7 +48,8 @@ impl PartitionProof {
         let old_root = root_behind("comm_r_old", public.comm_r_old, "proof_r_old", proof_r_old)?;
         let new_root = root_behind("comm_r_new", public.comm_r_new, "proof_r_new", proof_r_new)?;
 
-        let (replica, data) = (id.replica_tree(), id.data_tree());
+        let replica = id.replica_tree();
+        let data = id.data_tree();
         let read = |(proof, &node): (&ChallengeProof, &u64)| {
             Ok(Challenge {
                 old: proof.proof_r_old.read("proof_r_old", replica, node, old_root)?,

@@ -41,7 +41,8 @@ impl Digests {
 
     /// Where the bits of `challenge` start among these variables.
     pub fn offset(&self, challenge: usize) -> usize {
-        let (digest, slot) = (challenge / self.challenges_each, challenge % self.challenges_each);
+        let digest = challenge / self.challenges_each;
+        let slot = challenge % self.challenges_each;
         (digest + 1) * Self::stride() - SCALAR_BITS + slot * self.challenge_bits
     }
 
@@ -63,7 +64,8 @@ pub(super) fn below_apex(params: &PublicParams) -> Tree {
 
 pub(crate) fn variables(id: CircuitId) -> Variables {
     let params = params(id);
-    let (apex, hash) = (params.apex_leaf_count, Poseidon::randomness().variables());
+    let apex = params.apex_leaf_count;
+    let hash = Poseidon::randomness().variables();
     let header = Variables::wide(20 + 3 * hash + apex + Digests::new(&params).variables())
         + sha256::PAIR * (apex + params.partition_bit_len);
     let block = Variables::wide(20 + hash + apex)
@@ -82,7 +84,8 @@ impl Partition {
     ) -> Checked<(WitnessPart, Scalar)> {
         let mut part = WitnessPart::default();
         let out = &mut part;
-        let (nodes, index_bits) = (params.sector_nodes, params.partition_bit_len);
+        let nodes = params.sector_nodes;
+        let index_bits = params.partition_bit_len;
         let selector = index as u64 | h_select(nodes, h_default(nodes)) << index_bits;
         public(out, Scalar::from(selector));
         out.push_bits(selector, index_bits + hs(nodes).len());
@@ -118,8 +121,10 @@ impl Challenge {
         phi: Scalar,
         apex: &[Scalar],
     ) -> Checked<()> {
-        let (params, node) = (params(id), self.data.node);
-        let (nodes, h) = (params.sector_nodes, h_default(params.sector_nodes));
+        let params = params(id);
+        let node = self.data.node;
+        let nodes = params.sector_nodes;
+        let h = h_default(params.sector_nodes);
 
         // The circuit takes the node's top bits for each allowed h, and keeps the chosen one.
         let top_bits = |h| Scalar::from(node >> (params.challenge_bit_len - h));

@@ -11,21 +11,24 @@ use crate::shape::FirstBlock;
 /// Compares the last partition, so that its index is not always zero.
 fn assert_same_witness(file: &[u8]) -> Witness {
     let request = read(file);
-    let (circuit, last) = (request.circuit(), request.partitions() - 1);
+    let circuit = request.circuit();
+    let last = request.partitions() - 1;
     let fast = request.witness(last).unwrap();
     let plain = Witness::synthesize(reference::circuit(&fields(file), last).unwrap()).unwrap();
     if fast != plain {
         let differs = (0..plain.variables()).find(|&at| fast.value(at) != plain.value(at));
         panic!("{circuit}: {fast:?} and {plain:?} first differ at {differs:?}");
     }
-    let (bytes, estimate) = (fast.bytes() as u64, request.witness_bytes());
+    let bytes = fast.bytes() as u64;
+    let estimate = request.witness_bytes();
     assert!((bytes..bytes * 5 / 4).contains(&estimate), "{circuit}: {estimate} for {bytes}");
     fast
 }
 
 fn assert_same_witness_and_shape(name: &str) -> Shape {
     let file = fixture(name);
-    let (witness, shape) = (assert_same_witness(&file), id(name).shape().unwrap());
+    let witness = assert_same_witness(&file);
+    let shape = id(name).shape().unwrap();
     shape.check(&witness).unwrap();
     let plain = Shape::record(reference::circuit(&fields(&file), 0).unwrap()).unwrap();
     assert_eq!(shape, plain, "{name}");

@@ -50,7 +50,7 @@ fn a_folder_checks_its_keys_and_never_overwrites_them() {
 
     let made = generate(&folder, "wpost-2k", Some(1)).unwrap();
     let (opened, provenance) = folder.open(circuit).unwrap();
-    assert!(opened.as_bytes() == made.as_bytes());
+    assert!(opened.to_bytes().unwrap() == made.to_bytes().unwrap());
     assert_eq!(provenance, Provenance::Development);
     assert!(provenance.warning().unwrap().contains("the chain will reject"));
     assert_refused(generate(&folder, "wpost-2k", Some(2)), "never overwritten");
@@ -100,7 +100,8 @@ fn only_the_head_of_a_long_srs_is_read() {
 fn assert_key_is_bellpersons(name: &str) {
     let _alone = alone();
     let trapdoor = Trapdoor::from_seed(4);
-    let (prover, shape) = (Groth16::new(Cpu::default()).unwrap(), id(name).shape().unwrap());
+    let prover = Groth16::new(Cpu::default()).unwrap();
+    let shape = id(name).shape().unwrap();
     let ours = prover.generate(Arc::new(shape), trapdoor, Destination::Memory, Progress::default());
     let ours = block_on(ours).unwrap();
 
@@ -109,7 +110,7 @@ fn assert_key_is_bellpersons(name: &str) {
     let theirs = generate_parameters::<Bls12, _>(circuit, g1, g2, alpha, beta, gamma, delta, tau);
     let mut bytes = Vec::new();
     theirs.unwrap().write(&mut bytes).unwrap();
-    assert!(ours.as_bytes() == bytes);
+    assert!(ours.to_bytes().unwrap() == bytes);
 }
 
 macro_rules! key_tests {

@@ -40,7 +40,8 @@ impl Damage {
         if bytes.is_empty() {
             return;
         }
-        let (at, len) = (place.index(bytes.len()), bytes.len());
+        let at = place.index(bytes.len());
+        let len = bytes.len();
         let span = |count: usize| at..len.min(at + count);
         match *self {
             Self::Set(byte) => bytes[at] = byte,
@@ -68,7 +69,8 @@ fn damage_requests(cases: u32) {
         let rng_seed = RngSeed::Fixed(1);
         let config = Config { cases, rng_seed, failure_persistence: None, ..Config::default() };
         let outcome = TestRunner::new(config).run(&(damages, 0..4u8), |(damages, target)| {
-            let (mut fields, mut file) = (good.clone(), file.clone());
+            let mut fields = good.clone();
+            let mut file = file.clone();
             let bytes = match (target, fields.vanilla_proofs.last_mut()) {
                 (0, _) => &mut file,
                 (_, Some(bincode)) => bincode,

@@ -129,7 +129,8 @@ fn bad_proofs_and_keys() {
 
     let request = read(&sealed(Sample::NonInteractivePorep));
     assert_refused(request.verify(&bytes, &key, None), "for another circuit");
-    let ((key, mut proofs), srs) = (prove_inputs(request.public_inputs()), Srs::development(1));
+    let (key, mut proofs) = prove_inputs(request.public_inputs());
+    let srs = Srs::development(1);
     assert_refused(request.join(&proofs, &key, None), "needs the aggregation SRS");
     let bytes = request.join(&proofs, &key, Some(&srs)).unwrap();
     assert!(!request.verify(&bytes, &key, Some(&Srs::development(2))).unwrap());
@@ -147,7 +148,8 @@ fn bad_proofs_and_keys() {
 #[test]
 fn the_partitions_of_a_large_sector_aggregate() {
     let inputs: Vec<_> = (0..126).map(|partition| vec![Scalar::from(partition)]).collect();
-    let ((key, proofs), srs) = (prove_inputs(&inputs), Srs::development(1));
+    let (key, proofs) = prove_inputs(&inputs);
+    let srs = Srs::development(1);
     let bytes = aggregate::prove(&srs, b"sector", &proofs).unwrap();
     assert_eq!((bytes.len(), aggregate::length(126)), (23_092, 23_092));
     assert!(aggregate::verify(&srs, b"sector", &key, &inputs, &bytes));

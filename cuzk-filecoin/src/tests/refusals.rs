@@ -247,7 +247,8 @@ fn only_window_post_v1_depends_on_the_partition_index() {
     witness(&later(Sample::WinningPost)).unwrap();
     assert_refused(witness(&later(Sample::WindowPostV1)), "other randomness");
 
-    let (v1, rng) = (POST_PROOFS[5], &mut seeded_rng(id("wpost-2k"), MINER, SECTOR));
+    let v1 = POST_PROOFS[5];
+    let rng = &mut seeded_rng(id("wpost-2k"), MINER, SECTOR);
     let file = post::fixture(id("wpost-2k"), v1, 3, MINER, SECTOR, rng).unwrap();
     let plain = Witness::synthesize(reference::circuit(&fields(&file), 0).unwrap()).unwrap();
     assert_eq!(read(&file).witness(0).unwrap(), plain);

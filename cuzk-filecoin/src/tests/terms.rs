@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use blstrs::Scalar;
-use cuzk_core::backend::Backend;
+use cuzk_core::backend::Circuits;
 use cuzk_core::{Relation, Synthesis};
 use cuzk_cpu::Cpu;
 use ff::Field;
@@ -14,15 +14,17 @@ use crate::reference::sealing::seal_8_mib;
 #[test]
 #[ignore = "slow: seals 8 MiB"]
 fn a_fixture_has_as_many_terms_as_a_sealed_sector_of_random_data() {
-    let (_alone, cpu) = (alone(), Cpu::default());
+    let _alone = alone();
+    let cpu = Cpu::default();
     let shape = Arc::new(id("porep-8m").shape().unwrap());
     let terms = |file: Vec<u8>| {
         let witness = Arc::new(read(&file).witness(0).unwrap());
-        let rows = cpu.derivative_form(&shape, &shape, &witness).unwrap();
+        let rows = cpu.derivative_form(&shape, &witness).unwrap();
         let in_h = rows.iter().filter(|&&row| row != Scalar::ZERO).count();
         [witness.ones().positions().count(), witness.wide_values().len(), in_h]
     };
-    let (real, made_up) = (terms(seal_8_mib(MINER, SECTOR).unwrap()), terms(fixture("porep-8m")));
+    let real = terms(seal_8_mib(MINER, SECTOR).unwrap());
+    let made_up = terms(fixture("porep-8m"));
     println!("ones, wide values and terms of a prepared H: {real:?} sealed, {made_up:?} made up");
     assert!(real.iter().zip(made_up).all(|(real, made_up)| real.abs_diff(made_up) < real / 50));
 }

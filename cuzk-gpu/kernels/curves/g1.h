@@ -10,9 +10,15 @@ typedef fp fe;
 #define fe_mul fp_mul
 #define fe_mul_call fp_mul_call
 #define fe_square fp_square
+#define fe_mul_loose fp_mul_loose
+#define fe_square_loose fp_square_loose
+#define fe_tighten fp_tighten
+#define fe_may_be_zero fp_may_be_zero
 #define fe_invert fp_invert
 #define fe_decode fp_decode
 #define fe_encode fp_encode
+
+OUTLINED fe fe_mul_loose_call(fe a, fe b) { return fp_mul_loose(a, b); }
 
 INLINE fe fe_mul_sub(fe a, fe b, fe c, fe d) { return fp_mul_add(a, b, fp_neg(c), d); }
 

@@ -28,6 +28,13 @@ OUTLINED fe fe_square(fe a) {
 
 #define fe_mul_call fe_mul
 
+// Nothing is left loose, because these products add and negate their factors.
+#define fe_mul_loose fe_mul
+#define fe_mul_loose_call fe_mul
+#define fe_square_loose fe_square
+INLINE fe fe_tighten(fe a) { return a; }
+INLINE bool fe_may_be_zero(fe a) { return a.c0.limb[0] == 0; }
+
 INLINE fe fe_mul_sub(fe a, fe b, fe c, fe d) { return fe_sub(fe_mul(a, b), fe_mul(c, d)); }
 
 // The conjugate over the norm.

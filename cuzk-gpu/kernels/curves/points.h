@@ -1,4 +1,4 @@
-// Between a key file's uncompressed points and affine points in Montgomery form.
+// Between a key file's uncompressed points and a plain list of affine points in Montgomery form.
 
 // The identity is this flag in the first byte, and zeros.
 #define INFINITY_FLAG 0x40u
@@ -18,12 +18,12 @@ KERNEL void decode(GLOBAL affine *points, uint count, uint first_index, GLOBAL u
         valid &= fe_is_zero(fe_sub(fe_mul_call(point.y, point.y), right));
     }
     if (!valid) atomic_max(last_bad, first_index + global_id() + 1);
-    points[global_id()] = point;
+    store_plain(points, global_id(), point);
 }
 
 KERNEL void encode(GLOBAL affine *points, uint count) {
     if (global_id() >= count) return;
-    affine point = points[global_id()];
+    affine point = load_point((GLOBAL const quad *)points, global_id(), false);
     bool infinite = fe_is_zero(point.x) && fe_is_zero(point.y);
     point.x = fe_encode(point.x);
     point.y = fe_encode(point.y);
@@ -51,6 +51,6 @@ KERNEL void normalize_points(GLOBAL affine *out, GLOBAL const xyzz *points, uint
             point.x = fe_mul_call(points[i].x, fe_mul_call(over_z, over_z));
             point.y = fe_mul_call(points[i].y, over_zzz);
         }
-        out[i] = point;
+        store_plain(out, i, point);
     }
 }

@@ -16,6 +16,12 @@ INLINE bool fp_is_zero(fp a) {
     return any == 0;
 }
 
+// A quick test that is true of every loose zero, and of few other residues.
+INLINE bool fp_may_be_zero(fp a) {
+    const fp p = {FP_MODULUS};
+    return a.limb[0] == 0 || a.limb[0] == p.limb[0];
+}
+
 INLINE fp fp_neg(fp a) { return fp_sub(fp_zero(), a); }
 
 // For code that is not hot: a call in place of several hundred instructions.

@@ -72,7 +72,7 @@ INLINE void subtract_if_above(uint *a, const uint *p, int n) {
 // Each step of a reduction works on the half that has a pair at the lowest limb, `aligned`,
 // and on the `other`. Both point at that limb. The top pair of `other` cannot carry out: it
 // holds carries and products by top limbs, two below 0.91 * 2^63 in the scalar field and
-// three below 2^61 in the base field.
+// three below 2^62 in the base field.
 INLINE void add_row(uint *aligned, uint *other, const uint *a, uint factor, int n, bool carry_in) {
     mad_chain(other + 1, a + 1, factor, n, carry_in);
     mad_chain(aligned, a, factor, n, false);
@@ -193,7 +193,7 @@ INLINE fr fr_to_integer(fr a) {
     return fr_reduced(out);
 }
 
-INLINE fp fp_reduced(fp a) {
+INLINE fp fp_tighten(fp a) {
     const fp p = {FP_MODULUS};
     subtract_if_above(a.limb, p.limb, FP_LIMBS);
     return a;
@@ -201,35 +201,48 @@ INLINE fp fp_reduced(fp a) {
 
 INLINE fp fp_add(fp a, fp b) {
     add_limbs(a.limb, b.limb, FP_LIMBS);
-    return fp_reduced(a);
+    return fp_tighten(a);
 }
 
+// One instruction for each limb, all under one predicate.
+#define GUARDED(instruction, limb, addend) "@borrowed " instruction " %" #limb ", %" #limb ", %" #addend ";"
+#define FOUR_LIMBS(mode, a, i) mode(a.limb[i]), mode(a.limb[i + 1]), mode(a.limb[i + 2]), mode(a.limb[i + 3])
+#define ALL_LIMBS(mode, a) FOUR_LIMBS(mode, a, 0), FOUR_LIMBS(mode, a, 4), FOUR_LIMBS(mode, a, 8)
+
 INLINE fp fp_sub(fp a, fp b) {
-    fp correction = {FP_MODULUS};
+    const fp p = {FP_MODULUS};
     uint borrowed = sub_limbs(a.limb, b.limb, FP_LIMBS);
-    UNROLLED for (int i = 0; i < FP_LIMBS; i++) correction.limb[i] &= borrowed;
-    add_limbs(a.limb, correction.limb, FP_LIMBS);
+    asm volatile("{ .reg .pred borrowed; setp.ne.u32 borrowed, %24, 0;"
+                 GUARDED("add.cc.u32", 0, 12) GUARDED("addc.cc.u32", 1, 13) GUARDED("addc.cc.u32", 2, 14)
+                 GUARDED("addc.cc.u32", 3, 15) GUARDED("addc.cc.u32", 4, 16) GUARDED("addc.cc.u32", 5, 17)
+                 GUARDED("addc.cc.u32", 6, 18) GUARDED("addc.cc.u32", 7, 19) GUARDED("addc.cc.u32", 8, 20)
+                 GUARDED("addc.cc.u32", 9, 21) GUARDED("addc.cc.u32", 10, 22) GUARDED("addc.cc.u32", 11, 23) "}"
+                 : ALL_LIMBS("+r", a) : ALL_LIMBS("r", p), "r"(borrowed));
     return a;
 }
 
+// The result is below 2p, since two products of loose factors are below 8p^2, and so below Rp.
 INLINE fp fp_products(fp a, fp b, fp c, fp d, bool both) {
     const fp p = {FP_MODULUS};
     fp out;
     multiply_limbs(out.limb, a.limb, b.limb, c.limb, d.limb, both, p.limb, FP_LIMBS, FP_LIMBS);
-    return fp_reduced(out);
+    return out;
 }
 
-INLINE fp fp_mul(fp a, fp b) { return fp_products(a, b, a, b, false); }
+INLINE fp fp_mul_loose(fp a, fp b) { return fp_products(a, b, a, b, false); }
 
-// One reduction serves both products, since 2p^2 is below Rp.
-INLINE fp fp_mul_add(fp a, fp b, fp c, fp d) { return fp_products(a, b, c, d, true); }
+INLINE fp fp_mul(fp a, fp b) { return fp_tighten(fp_mul_loose(a, b)); }
 
-INLINE fp fp_square(fp a) {
+INLINE fp fp_mul_add(fp a, fp b, fp c, fp d) { return fp_tighten(fp_products(a, b, c, d, true)); }
+
+INLINE fp fp_square_loose(fp a) {
     const fp p = {FP_MODULUS};
     uint wide[2 * FP_LIMBS] = {0};
     square_limbs(wide, a.limb, FP_LIMBS);
     fp out;
     reduce_limbs(out.limb, wide, p.limb, FP_LIMBS);
     add_limbs(out.limb, wide + FP_LIMBS, FP_LIMBS);
-    return fp_reduced(out);
+    return out;
 }
+
+INLINE fp fp_square(fp a) { return fp_tighten(fp_square_loose(a)); }

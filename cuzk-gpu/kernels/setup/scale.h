@@ -114,10 +114,10 @@ INLINE void scale(GLOBAL xyzz *point, GLOBAL const split_scalar *scalar, GLOBAL 
 
 // out[i] = points[list[2i]] * scalars[list[2i + 1]]. There is a table for each of `threads`.
 BOUNDED_KERNEL(CURVE_GROUP_SIZE, SCALE_GROUPS)
-void scale_points(GLOBAL xyzz *out, GLOBAL const affine *points, GLOBAL const uint *list,
+void scale_points(GLOBAL xyzz *out, GLOBAL const quad *points, GLOBAL const uint *list,
                   GLOBAL const split_scalar *scalars, GLOBAL table_entry *tables, uint count, uint threads) {
     ROLLED for (uint i = global_id(); i < count; i += threads) {
-        out[i] = xyzz_add_affine(xyzz_identity(), points[list[2 * i]]);
+        out[i] = xyzz_add_affine(xyzz_identity(), load_point(points, list[2 * i], false));
         scale(out + i, scalars + list[2 * i + 1], tables + TABLE_ENTRIES * global_id());
     }
 }

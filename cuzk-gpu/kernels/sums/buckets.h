@@ -4,24 +4,25 @@
 #define GROUPS_PER_UNIT 2
 
 // The hot kernel. Tasks come longest first, so that neighbouring threads finish together.
-// Unless `listed`, entry i is simply point i, and the points are striped.
+// The `sums` are striped, and the `points` plain.
 BOUNDED_KERNEL(CURVE_GROUP_SIZE, GROUPS_PER_UNIT)
-void accumulate(GLOBAL xyzz *buckets, GLOBAL xyzz *partials, GLOBAL const quad *points,
-                GLOBAL const uint *entries, GLOBAL const task *tasks, GLOBAL const tally *counts,
-                flag listed) {
+void accumulate(GLOBAL xyzz *buckets, GLOBAL xyzz *partials, GLOBAL const quad *sums, GLOBAL const quad *points,
+                GLOBAL const uint *entries, GLOBAL const task *tasks, GLOBAL const tally *counts) {
     if (global_id() >= counts->tasks) return;
     task own = tasks[global_id()];
     GLOBAL xyzz *slot = own.slot & PARTIAL ? partials + (own.slot & ~PARTIAL) : buckets + own.slot;
     xyzz sum = xyzz_identity();
     if (!(own.slot & PARTIAL)) sum = *slot;
-    uint at = own.first, end = own.first + own.length;
-    uint next = listed && at < end ? entries[at] : at;
-    ROLLED while (at < end) {
-        uint entry = next;
-        affine point = {load_coordinate(points, entry & ~NEGATIVE, 0, !listed), load_coordinate(points, entry & ~NEGATIVE, 1, !listed)};
-        if (++at < end) {
-            next = listed ? entries[at] : at;
-            if (listed) PREFETCH((GLOBAL const affine *)points + (next & ~NEGATIVE));
+    // The entries come first, and each is fetched a turn ahead.
+    uint listed = own.lengths % SUM_UNIT, length = listed + own.lengths / SUM_UNIT;
+    uint next = listed > 0 ? entries[own.first_entry] : 0;
+    ROLLED for (uint i = 0; i < length; i++) {
+        bool striped = i >= listed;
+        uint entry = striped ? own.first_sum + i - listed : next;
+        affine point = load_point(striped ? sums : points, entry & ~NEGATIVE, striped);
+        if (i + 1 < listed) {
+            next = entries[own.first_entry + i + 1];
+            PREFETCH((GLOBAL const affine *)points + (next & ~NEGATIVE));
         }
         if (entry & NEGATIVE) point.y = fe_neg(point.y);
         sum = xyzz_add_affine(sum, point);
@@ -69,5 +70,5 @@ KERNEL void gather(GLOBAL fe *out, GLOBAL const xyzz *buckets, GLOBAL const uint
     out += 3 * global_id();
     out[0] = fe_mul_call(point->x, point->zz);
     out[1] = fe_mul_call(point->y, point->zzz);
-    out[2] = point->zz;
+    out[2] = fe_tighten(point->zz);
 }

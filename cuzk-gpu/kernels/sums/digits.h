@@ -4,9 +4,6 @@
 // A window of w bits has a bucket for each magnitude from 1 to 2^(w - 1). A scalar above half
 // the modulus is negated first; its bit 254 is then clear, so the top window never carries.
 
-// A digit is a bucket number and the NEGATIVE bit, or this.
-#define ZERO_DIGIT 0xffffffffu
-
 typedef struct { fr rest; uint sign, carry; } digit_reader;
 
 INLINE digit_reader read_digits(fr integer) {
@@ -47,36 +44,50 @@ INLINE uint next_digit(digit_reader *reader, uint window, uint width, uint wider
     return sign | (first_bucket(window, width, wider) + magnitude - 1);
 }
 
+INLINE void count_digit(LOCAL uint *counters, uint digit, uint log_bin) {
+    if (digit != ZERO_DIGIT) atomic_add(counters + ((digit & ~NEGATIVE) >> log_bin), 1u);
+}
+
 // Writes the digits of windows `first_window` to `end_window`, window by window, and counts
-// each bucket's. Buckets are numbered from the first of these windows. Term i's scalar is
+// each bin's. Buckets are numbered from the first of these windows. Term i's scalar is
 // the limbs of scalars[first_scalar + i] as they are or, if `listed`, the value of scalars[list[i]].
-KERNEL void count_digits(GLOBAL uint *digits, GLOBAL uint *sizes, VECTOR(scalars),
+KERNEL void count_digits(GLOBAL uint *digits, GLOBAL uint *bin_sizes, VECTOR(scalars),
                          GLOBAL const uint *list, flag listed, uint first_scalar, uint count,
-                         uint width, uint wider, uint first_window, uint end_window, uint threads) {
-    ROLLED for (uint i = global_id(); i < count; i += threads) {
-        fr scalar = AT(scalars, listed ? list[i] : first_scalar + i);
+                         uint width, uint wider, uint first_window, uint end_window,
+                         uint bins, uint log_bin, uint groups) {
+    SHARED uint counters[KEYS];
+    clear_counters(counters, bins);
+    // The load runs a turn ahead of its use.
+    uint step = groups * GROUP_SIZE, ahead = min(global_id(), count - 1);
+    fr next = AT(scalars, listed ? list[ahead] : first_scalar + ahead);
+    ROLLED for (uint i = global_id(); i < count; i += step) {
+        fr scalar = next;
+        ahead = min(i + step, count - 1);
+        next = AT(scalars, listed ? list[ahead] : first_scalar + ahead);
         digit_reader reader = read_digits(listed ? fr_to_integer(scalar) : scalar);
         skip_digits(&reader, first_window * width + min(first_window, wider));
         ROLLED for (uint window = first_window; window < end_window; window++) {
             uint digit = next_digit(&reader, window, width, wider);
-            if (digit != ZERO_DIGIT) {
-                digit -= first_bucket(first_window, width, wider);
-                atomic_add(sizes + (digit & ~NEGATIVE), 1u);
-            }
+            if (digit != ZERO_DIGIT) digit -= first_bucket(first_window, width, wider);
+            count_digit(counters, digit, log_bin);
             digits[(window - first_window) * count + i] = digit;
         }
     }
+    add_counters(bin_sizes, counters, bins);
 }
 
 // The same for digits that are given, of which those equal to `nothing` add nothing. Each run
 // of 2^log_run terms has 2^bits buckets to itself.
-KERNEL void count_given(GLOBAL uint *digits, GLOBAL uint *sizes, GLOBAL const uint *given, uint count,
-                        uint nothing, uint log_run, uint bits, uint threads) {
-    ROLLED for (uint i = global_id(); i < count; i += threads) {
+KERNEL void count_given(GLOBAL uint *digits, GLOBAL uint *bin_sizes, GLOBAL const uint *given, uint count,
+                        uint nothing, uint log_run, uint bits, uint bins, uint log_bin, uint groups) {
+    SHARED uint counters[KEYS];
+    clear_counters(counters, bins);
+    ROLLED for (uint i = global_id(); i < count; i += groups * GROUP_SIZE) {
         uint digit = given[i] == nothing ? ZERO_DIGIT : given[i] | i >> log_run << bits;
-        if (digit != ZERO_DIGIT) atomic_add(sizes + (digit & ~NEGATIVE), 1u);
+        count_digit(counters, digit, log_bin);
         digits[i] = digit;
     }
+    add_counters(bin_sizes, counters, bins);
 }
 
 #define CENSUS_RUN 16384
@@ -101,10 +112,10 @@ KERNEL void table_tasks(GLOBAL task *tasks, GLOBAL uint *entries, GLOBAL tally *
     if (i >= count) return;
     if (i == 0) counts->tasks = count;
     digit_reader reader = read_digits(fr_to_integer(scalars[i]));
-    task own = {i * windows, 0, PARTIAL | i};
+    task own = {PARTIAL | i, 0, i * windows, 0};
     for (uint window = 0; window < windows; window++) {
         uint digit = next_digit(&reader, window, width, wider);
-        if (digit != ZERO_DIGIT) entries[own.first + own.length++] = digit;
+        if (digit != ZERO_DIGIT) entries[own.first_entry + own.lengths++] = digit;
     }
     tasks[i] = own;
 }

@@ -19,16 +19,15 @@ INLINE entry_pair pair_at(pair_source source, uint pair) {
     return neighbours;
 }
 
-// Padding reads point 0, so that no load waits for a branch.
 INLINE fe coordinate_of(pair_source source, uint entry, uint coordinate) {
-    return load_coordinate(source.points, entry == NO_ENTRY ? 0 : entry & ~NEGATIVE, coordinate, !source.listed);
+    return load_coordinate(source.points, entry & ~NEGATIVE, coordinate, !source.listed);
 }
 
 INLINE fe with_sign(fe y, uint entry) { return entry & NEGATIVE ? fe_neg(y) : y; }
 
 // Whether the pair may need more than the chord through two distinct points.
-INLINE bool is_special(entry_pair pair, fe left_x, fe right_x, fe run) {
-    return (pair.right == NO_ENTRY) | fe_is_zero(run) | fe_is_zero(left_x) | fe_is_zero(right_x);
+INLINE bool is_special(fe left_x, fe right_x, fe run) {
+    return fe_may_be_zero(run) | fe_may_be_zero(left_x) | fe_may_be_zero(right_x);
 }
 
 enum { CHORD, TANGENT, ONLY_LEFT, ONLY_RIGHT, NOTHING };
@@ -37,9 +36,8 @@ enum { CHORD, TANGENT, ONLY_LEFT, ONLY_RIGHT, NOTHING };
 // denominator, which is one where there is no slope.
 INLINE uint classify(entry_pair pair, affine a, affine b, fe *run) {
     uint kind = CHORD;
-    if (pair.right == NO_ENTRY) kind = pair.left == NO_ENTRY ? NOTHING : ONLY_LEFT;
-    else if (fe_is_zero(b.x) && fe_is_zero(b.y)) kind = ONLY_LEFT;
-    else if (fe_is_zero(a.x) && fe_is_zero(a.y)) kind = ONLY_RIGHT;
+    if (fe_is_zero(b.y)) kind = ONLY_LEFT;
+    else if (fe_is_zero(a.y)) kind = ONLY_RIGHT;
     else if (fe_is_zero(*run)) {
         *run = fe_add(with_sign(a.y, pair.left), with_sign(b.y, pair.right));
         kind = fe_is_zero(*run) ? NOTHING : TANGENT;
@@ -59,8 +57,7 @@ INLINE fe multiply_runs(GLOBAL quad *out, uint out_first, pair_source source, ui
     ROLLED for (uint i = start; i <= last; i += step) {
         store_striped(out, out_first + i, 0, product);
         fe run = fe_sub(b.x, a.x);
-        if (pair.right == NO_ENTRY) run = fe_one();
-        else if (is_special(pair, a.x, b.x, run)) {
+        if (is_special(a.x, b.x, run)) {
             a.y = coordinate_of(source, pair.left, 1);
             b.y = coordinate_of(source, pair.right, 1);
             classify(pair, a, b, &run);
@@ -69,9 +66,9 @@ INLINE fe multiply_runs(GLOBAL quad *out, uint out_first, pair_source source, ui
         a.x = coordinate_of(source, pair.left, 0);
         b.x = coordinate_of(source, pair.right, 0);
         next = pair_at(source, min(i + 2 * step, last));
-        product = fe_mul(product, run);
+        product = fe_mul_loose(product, run);
     }
-    return product;
+    return fe_tighten(product);
 }
 
 // Goes back over the same pairs, peeling each denominator's inverse off `inverse`, and writes the sums.
@@ -86,10 +83,10 @@ INLINE void write_sums(GLOBAL quad *out, uint out_first, pair_source source, uin
         entry_pair next = pair_at(source, following);
         a.y = coordinate_of(source, pair.left, 1);
         b.y = coordinate_of(source, pair.right, 1);
-        fe over_run = fe_mul(inverse, before), run = fe_sub(b.x, a.x);
+        fe over_run = fe_mul_loose(inverse, before), run = fe_sub(b.x, a.x);
         uint kind = CHORD;
-        if (is_special(pair, a.x, b.x, run)) kind = classify(pair, a, b, &run);
-        inverse = fe_mul(inverse, run);
+        if (is_special(a.x, b.x, run)) kind = classify(pair, a, b, &run);
+        inverse = fe_mul_loose(inverse, run);
         a.y = with_sign(a.y, pair.left);
         b.y = with_sign(b.y, pair.right);
         fe rise = fe_sub(b.y, a.y);
@@ -102,7 +99,7 @@ INLINE void write_sums(GLOBAL quad *out, uint out_first, pair_source source, uin
             store_striped(out, out_first + i, 0, a.x);
             store_striped(out, out_first + i, 1, a.y);
         }
-        fe slope = fe_mul(rise, over_run), x = fe_sub(fe_sub(fe_square(slope), a.x), b.x), back = fe_sub(a.x, x);
+        fe slope = fe_mul_loose(rise, over_run), x = fe_sub(fe_sub(fe_square(slope), a.x), b.x), back = fe_sub(a.x, x);
         if (kind <= TANGENT) store_striped(out, out_first + i, 0, x);
         pair = next;
         a.x = coordinate_of(source, pair.left, 0);
@@ -114,14 +111,7 @@ INLINE void write_sums(GLOBAL quad *out, uint out_first, pair_source source, uin
     }
 }
 
-// Round `round`, from 0, on the entries from `first_entry` on, at most `most_entries` of them.
-// The sums go to `out`, striped, from point `out_first` on.
-BOUNDED_KERNEL(CURVE_GROUP_SIZE, PAIR_GROUPS)
-void add_pairs(GLOBAL quad *out, GLOBAL const quad *points, GLOBAL const entry_pair *entries,
-               GLOBAL const tally *counts, uint first_entry, uint most_entries, uint round,
-               uint out_first, uint threads, uint batch) {
-    pair_source source = {points, entries + first_entry / 2, round == 0};
-    uint pairs = min(most_entries, max(counts->entries, first_entry) - first_entry) >> (round + 1);
+INLINE void add_batches(GLOBAL quad *out, uint out_first, pair_source source, uint pairs, uint threads, uint batch) {
     // Groups start with batches of different sizes, so that some compute while others fetch.
     uint length = batch * (group_id() % 5 + 1) / 5 + 1;
     ROLLED for (uint start = global_id(); start < pairs; start += length * threads, length = batch) {
@@ -129,4 +119,17 @@ void add_pairs(GLOBAL quad *out, GLOBAL const quad *points, GLOBAL const entry_p
         fe inverse = fe_invert(multiply_runs(out, out_first, source, start, last, threads));
         write_sums(out, out_first, source, start, last, threads, inverse);
     }
+}
+
+// Round `round`, from 0, on the entries from `first_entry` on, at most `most_entries` of them.
+// The sums go to `out`, striped, from point `out_first` on.
+BOUNDED_KERNEL(CURVE_GROUP_SIZE, PAIR_GROUPS)
+void add_pairs(GLOBAL quad *out, GLOBAL const quad *points, GLOBAL const entry_pair *entries,
+               GLOBAL const tally *counts, uint first_entry, uint most_entries, uint round,
+               uint out_first, uint threads, uint batch) {
+    uint pairs = min(most_entries, max(counts->paired, first_entry) - first_entry) >> (round + 1);
+    // Each kind of source gets code of its own, with constant strides.
+    pair_source listed = {points, entries + first_entry / 2, true}, striped = {points, entries, false};
+    if (round == 0) add_batches(out, out_first, listed, pairs, threads, batch);
+    else add_batches(out, out_first, striped, pairs, threads, batch);
 }

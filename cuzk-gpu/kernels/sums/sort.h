@@ -1,21 +1,10 @@
-// A counting sort of terms into buckets, and of the buckets into tasks by length.
+// Gives each bucket its places in the list of entries, and sorts the buckets into tasks by length.
 //
-// Sums do not depend on order, so no prefix sum is needed: each group of threads claims
-// its stretch of a list with one atomic addition.
+// Rounds of pairs take a bucket's entries in blocks of 2^rounds, and leave one sum of each block.
+// The entries that fill no block are singles. A task adds up both.
 
-// Claims `amount` places from `counter` for each thread of the group, and gives the first.
-INLINE uint claim(GLOBAL uint *counter, uint amount, LOCAL uint *shared_total) {
-    if (local_id() == 0) *shared_total = 0;
-    BARRIER();
-    uint before = atomic_add(shared_total, amount);
-    BARRIER();
-    if (local_id() == 0) *shared_total = atomic_add(counter, *shared_total);
-    BARRIER();
-    return *shared_total + before;
-}
-
-// A bucket of `size` entries is cut into full tasks of length `limit`, and a last one of
-// 1 to `limit` entries.
+// A bucket with `size` things to add is cut into full tasks of length `limit`, and a last one of
+// length 1 to `limit`.
 INLINE uint full_tasks(uint size, uint limit) { return size == 0 ? 0 : (size - 1) / limit; }
 
 // Counts the group's tasks by length in `local_counts`, then exchanges each count for that
@@ -34,17 +23,20 @@ INLINE void claim_tasks(GLOBAL uint *by_length, LOCAL uint *local_counts, uint s
     BARRIER();
 }
 
-// What is left of `size` entries, padded, after `rounds` rounds of adding pairs.
-INLINE uint halved(uint size, uint rounds) { return (size + (1u << rounds) - 1) >> rounds; }
+typedef struct { uint sums, singles; } addends;
 
-INLINE void pad(GLOBAL uint *entries, uint size, uint rounds) {
-    for (uint i = size; i < halved(size, rounds) << rounds; i++) entries[i] = NO_ENTRY;
+INLINE addends addends_of(GLOBAL const uint *sizes, uint buckets, uint rounds) {
+    uint terms = global_id() < buckets ? sizes[global_id()] : 0;
+    uint sums = rounds > 0 ? terms >> rounds : 0;
+    addends own = {sums, terms - (sums << rounds)};
+    return own;
 }
 
 KERNEL void count_tasks(GLOBAL tally *counts, GLOBAL const uint *sizes, uint buckets, uint limit, uint rounds) {
     SHARED uint local_counts[MAX_TASK_LENGTH + 1];
-    uint last, full, size = global_id() < buckets ? halved(sizes[global_id()], rounds) : 0;
-    claim_tasks(counts->by_length, local_counts, size, limit, &last, &full);
+    addends own = addends_of(sizes, buckets, rounds);
+    uint last, full;
+    claim_tasks(counts->by_length, local_counts, own.sums + own.singles, limit, &last, &full);
 }
 
 // Turns the number of tasks of each length into the place of the first, longest first.
@@ -60,57 +52,39 @@ KERNEL void order_tasks(GLOBAL tally *counts, uint limit) {
     }
 }
 
-// Writes the tasks that follow `rounds` rounds of adding pairs, pads the buckets for those
-// rounds, and replaces each bucket's size with the place of its first entry.
+// The task for `length` of a bucket's addends, from number `skipped` on.
+INLINE task task_of(uint slot, uint first_sum, uint first_single, addends own, uint skipped, uint length) {
+    uint skipped_sums = min(skipped, own.sums), sums = min(length, own.sums - skipped_sums);
+    task part = {slot, first_sum + skipped_sums, first_single + skipped - skipped_sums, sums * SUM_UNIT + length - sums};
+    return part;
+}
+
+// Writes the tasks that follow `rounds` rounds of adding pairs, and replaces each bucket's size
+// with the place of its first entry, in a list that has room for `capacity`.
 KERNEL void write_tasks(GLOBAL task *tasks, GLOBAL split_bucket *splits, GLOBAL tally *counts,
-                        GLOBAL uint *entries, GLOBAL uint *sizes, uint buckets, uint first_slot,
-                        uint limit, uint rounds) {
+                        GLOBAL uint *sizes, GLOBAL paired_run *runs, uint buckets, uint first_slot,
+                        uint capacity, uint limit, uint rounds) {
     SHARED uint places[MAX_TASK_LENGTH + 1];
-    SHARED uint shared_total;
-    uint bucket = global_id(), last = 0, full = 0, terms = bucket < buckets ? sizes[bucket] : 0;
-    uint size = halved(terms, rounds), first = claim(&counts->entries, size << rounds, &shared_total);
+    SHARED uint shared_totals[2];
+    addends own = addends_of(sizes, buckets, rounds);
+    uint bucket = global_id(), size = own.sums + own.singles, paired = own.sums << rounds, last = 0, full = 0;
+    uint first_paired = claim(&counts->paired, paired, shared_totals);
+    uint first_single = capacity - own.singles - claim(&counts->singles, own.singles, shared_totals + 1);
     claim_tasks(counts->by_length, places, size, limit, &last, &full);
     if (size == 0) return;
-    sizes[bucket] = first;
-    pad(entries + first, terms, rounds);
-    first >>= rounds;
+    sizes[bucket] = rounds > 0 ? first_paired : first_single;
+    paired_run run = {first_paired + paired, first_single - first_paired - paired};
+    if (rounds > 0) runs[bucket] = run;
+
     uint pieces = full_tasks(size, limit), slot = first_slot + bucket;
     if (pieces > 0) {
         split_bucket split = {slot, atomic_add(&counts->partials, pieces + 1), pieces + 1};
         splits[atomic_add(&counts->splits, 1u)] = split;
         slot = PARTIAL | split.first_partial;
     }
-    for (uint piece = 0; piece < pieces; piece++) {
-        task whole = {first + piece * limit, limit, slot + piece};
-        tasks[places[limit] + full + piece] = whole;
-    }
-    task rest = {first + pieces * limit, size - pieces * limit, slot + pieces};
-    tasks[places[rest.length] + last] = rest;
-}
-
-// Each thread keeps this many loads, and then atomics, in flight.
-#define DIGITS_PER_THREAD 8
-
-// Files the terms whose bucket is one of `buckets` from `first` on, and whose digits start at
-// `first_digit`. Term i's point is first_point + i or, if `listed`, list[i]. Taking few
-// buckets at a time lets the cache merge the writes.
-KERNEL void scatter(GLOBAL uint *entries, GLOBAL uint *cursors, GLOBAL const uint *digits,
-                    GLOBAL const uint *list, flag listed, uint first_point, uint count,
-                    uint first_digit, uint first, uint buckets, uint threads) {
-    uint start = group_id() * GROUP_SIZE * DIGITS_PER_THREAD + local_id();
-    ROLLED for (; start < count; start += threads * DIGITS_PER_THREAD) {
-        uint digit[DIGITS_PER_THREAD], place[DIGITS_PER_THREAD];
-        UNROLLED for (uint k = 0; k < DIGITS_PER_THREAD; k++) {
-            uint i = start + k * GROUP_SIZE;
-            digit[k] = i < count ? digits[first_digit + i] : ZERO_DIGIT;
-        }
-        UNROLLED for (uint k = 0; k < DIGITS_PER_THREAD; k++) {
-            uint bucket = digit[k] & ~NEGATIVE;
-            if (bucket - first < buckets) place[k] = atomic_add(cursors + bucket, 1u);
-        }
-        UNROLLED for (uint k = 0; k < DIGITS_PER_THREAD; k++) {
-            uint i = start + k * GROUP_SIZE, bucket = digit[k] & ~NEGATIVE;
-            if (bucket - first < buckets) entries[place[k]] = (digit[k] & NEGATIVE) | (listed ? list[i] : first_point + i);
-        }
+    for (uint piece = 0; piece <= pieces; piece++) {
+        uint length = min(limit, size - piece * limit);
+        uint place = places[length] + (piece < pieces ? full + piece : last);
+        tasks[place] = task_of(slot + piece, first_paired >> rounds, first_single, own, piece * limit, length);
     }
 }

@@ -14,7 +14,7 @@ use super::witness::{DeviceWitness, window_bytes};
 use crate::card::{Card, Grid};
 use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
 use crate::kernels::witness::{self as kernel, MultiplyRows};
-use crate::memory::{Demand, Kind, Region, Tenant, Workspace, footprint};
+use crate::memory::{Cache, Demand, Kind, Region, Workspace, footprint};
 use crate::transforms::scalars::{SCALAR_BYTES, Scalars, as_limbs};
 
 const _: () = assert!(
@@ -51,7 +51,7 @@ pub struct Matrices<D: Driver> {
     /// All that a proof must have of the card.
     least_bytes: usize,
     /// The pieces are those of [`Self::buffers`].
-    cache: Arc<Tenant<D>>,
+    cache: Arc<Cache<D>>,
     workspace: Mutex<Option<Arc<Workspace<D>>>>,
 }
 
@@ -91,7 +91,7 @@ impl<D: Driver> Matrices<D> {
             long_rows: long_rows.collect(),
             demand: demand_of(shape),
             least_bytes: 0,
-            cache: card.memory.admit(Kind::Shape),
+            cache: card.memory.new_cache(Kind::Shape),
             workspace: Mutex::default(),
         };
         let bytes: usize = matrices.buffers().map(|buffer| footprint(buffer.len())).sum();
@@ -101,7 +101,7 @@ impl<D: Driver> Matrices<D> {
         let holds_two =
             card.memory.check_capacity(kept + 2 * demand.vector + demand.product).is_ok();
         // A load evicts nothing. What it cannot have now, the first proof takes.
-        let stocked = card.stock_shelf(if holds_two { 0 } else { demand.vector });
+        let stocked = card.fill_pinned_pool(if holds_two { 0 } else { demand.vector });
         match stocked.and_then(|()| matrices.settle(card, false)) {
             Ok(()) | Err(Error::OutOfDeviceMemory { .. }) => Ok(matrices),
             Err(error) => Err(error),
@@ -110,8 +110,10 @@ impl<D: Driver> Matrices<D> {
 
     /// Takes what a proof needs of the card, from other keys if need be.
     pub(crate) fn make_room(&self, card: &Card<D>) -> Result<()> {
-        let blame = |error| card.memory.blame_crowding(self.least_bytes, error);
-        self.settle(card, true).map_err(blame).map(|()| card.memory.make_way())
+        let blame = |error| card.memory.blame_other_programs(self.least_bytes, error);
+        card.take_turn(|| self.settle(card, true).map_err(blame))?;
+        card.memory.restore_reserve();
+        Ok(())
     }
 
     /// Puts the shape on the card, and takes the workspace of its proofs.
@@ -124,7 +126,7 @@ impl<D: Driver> Matrices<D> {
             }
             installed => installed,
         }?;
-        let workspace = card.memory.reserve(self.demand, evict)?;
+        let workspace = card.memory.workspace_for(self.demand, evict)?;
         let _previous = self.workspace.lock().replace(workspace);
         Ok(())
     }

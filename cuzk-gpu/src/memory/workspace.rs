@@ -2,15 +2,15 @@
 //!
 //! It is allocated before a proof starts, so a proof calls no allocator for its scratch and
 //! cannot lose it to another process. All keys share it, and it lives as long as any key that
-//! has used it.
+//! has used it, or until the prover is idle.
 
 use std::sync::Arc;
 
-use cuzk_core::Result;
+use cuzk_core::{Error, Result};
 use parking_lot::Mutex;
 
 use super::region::Slab;
-use super::{Memory, Region, footprint};
+use super::{Cache, Kind, Memory, Region, Reserve, footprint};
 use crate::driver::{ALIGNMENT, Driver};
 
 /// What the proofs of one shape need of the workspace, in bytes.
@@ -39,10 +39,15 @@ impl Demand {
         2 * self.vector + self.product + self.sum
     }
 
+    /// The most of `room` that the workspace may take. Only the least comes before the reserve.
+    fn most_of(&self, room: usize, reserve: Reserve) -> usize {
+        (room.saturating_sub(reserve.from_workspace) / ALIGNMENT * ALIGNMENT).max(self.least())
+    }
+
     /// The workspace's share of `room`. The hot points come before all that is beyond ample.
-    fn share_of(&self, room: usize, spare: usize) -> usize {
-        let beside_points = room.saturating_sub(spare + self.hot_points);
-        footprint(beside_points.min(self.most).max(self.ample())).min(room / ALIGNMENT * ALIGNMENT)
+    fn share_of(&self, room: usize, reserve: Reserve) -> usize {
+        let beside_points = room.saturating_sub(reserve.from_points + self.hot_points);
+        footprint(beside_points.min(self.most).max(self.ample())).min(self.most_of(room, reserve))
     }
 }
 
@@ -81,26 +86,50 @@ impl<D: Driver> Memory<D> {
         *self.demand.lock()
     }
 
+    /// The size of the workspace or, if it has been given back, a guess at that of the next.
+    pub fn workspace_bytes(&self) -> usize {
+        match (self.workspace(), self.demand().most) {
+            (Some(workspace), _) => workspace.bytes(),
+            (None, 0) => self.room(),
+            (None, most) => self.room().min(most),
+        }
+    }
+
     /// A workspace for `demand`, for which other keys give way if `evict` is set.
-    pub fn reserve(&self, demand: Demand, evict: bool) -> Result<Arc<Workspace<D>>> {
+    pub fn workspace_for(&self, demand: Demand, evict: bool) -> Result<Arc<Workspace<D>>> {
         *self.demand.lock() = demand;
         let present = self.workspace();
         let held = present.as_ref().map_or(0, |workspace| workspace.bytes());
-        let idle = if evict { self.idle_points(u64::MAX) } else { 0 };
-        let bytes = demand.share_of(held + self.available() + idle, self.spare).max(demand.least());
-        // A new workspace costs an allocation and some points, which a small gain does not repay.
+        let vacant = held + self.available();
+        let with_points = vacant + if evict { self.idle_points(u64::MAX) } else { 0 };
+        let bytes = demand.share_of(with_points, self.reserve);
+        // A new workspace costs an allocation and some points, which a small change does not repay.
         let is_enough = held >= demand.least() && bytes <= held + held / 16;
-        if let Some(workspace) = present.filter(|_| is_enough) {
+        let reserve = self.reserve.from_workspace;
+        let is_too_much = evict && held > demand.most_of(with_points, self.reserve) + reserve / 2;
+        if let Some(workspace) = present.filter(|_| is_enough && !is_too_much) {
             return Ok(workspace);
         }
-        let room = held + self.available() + if evict { self.evictable() } else { 0 };
+        let room = vacant + if evict { self.evictable() } else { 0 };
         if room < bytes {
             return Err(self.shortage(bytes - held, room - held));
         }
         self.drop_workspace();
-        if evict {
-            self.evict_until(|| self.available() >= bytes, |_| true);
+        let is_points = |cache: &Cache<D>| evict && cache.kind == Kind::Points;
+        self.evict_until(|| self.available_beside(reserve) >= bytes, is_points);
+        self.evict_until(|| self.available() >= bytes, |_| evict);
+        let mut outcome = self.allocate_workspace(bytes);
+        // Where the driver does not count what other programs hold, only a refusal tells of them.
+        for smaller in [footprint(bytes.midpoint(demand.least())), demand.least()] {
+            if matches!(outcome, Err(Error::OutOfDeviceMemory { .. })) {
+                self.evict_until(|| false, is_points);
+                outcome = self.allocate_workspace(smaller);
+            }
         }
+        outcome
+    }
+
+    fn allocate_workspace(&self, bytes: usize) -> Result<Arc<Workspace<D>>> {
         // Vectors fill powers of two exactly. The odd piece comes first, to take the small regions.
         let step =
             if bytes <= self.max_allocation { bytes } else { 1 << self.max_allocation.ilog2() };

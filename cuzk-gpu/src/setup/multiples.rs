@@ -49,7 +49,11 @@ impl<D: Driver> Table<D> {
     fn new<G: Curve>(card: &Card<D>, base: G, count: usize) -> Result<Self> {
         let windows = Windows::of(SMALL_WINDOWS);
         let weights = bucket_weights(windows, base);
-        let limbs: Vec<u64> = weights.iter().flat_map(G::affine_limbs).collect();
+        let mut limbs: Vec<u64> = weights.iter().flat_map(G::affine_limbs).collect();
+        // A plain list has y first at its odd places.
+        for point in limbs.chunks_mut(G::POINT_BYTES / size_of::<u64>()).skip(1).step_by(2) {
+            point.rotate_left(point.len() / 2);
+        }
         let small = Self { windows, points: card.upload(&limbs)? };
 
         let fits = |windows: &Windows| {
@@ -88,10 +92,10 @@ impl<D: Driver> Table<D> {
                 buckets: sums,
                 partials: sums,
                 points,
+                sums: points,
                 entries,
                 tasks,
                 counts,
-                listed: true,
             };
             card.launch(Queue::Main, unit, grid, kernel)?;
         }

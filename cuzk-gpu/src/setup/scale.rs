@@ -8,11 +8,10 @@ use rayon::prelude::*;
 use super::{export, normalize};
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
-use crate::kernels::digits::ZERO_DIGIT;
 use crate::kernels::scale::{
     SCALE_GROUPS, SPLIT_SCALAR_BYTES, ScalePoints, TABLE_ENTRIES, TABLE_ENTRY_ELEMENTS,
 };
-use crate::kernels::tasks::NEGATIVE;
+use crate::kernels::tasks::{NEGATIVE, ZERO_DIGIT};
 use crate::memory::Region;
 use crate::sums::adding::Adder;
 use crate::sums::bases::{ALIGNED_POINTS, decode_all};

@@ -22,6 +22,8 @@ const BATCH: usize = 384;
 /// How pairs are added in one group. Costs are in XYZZ additions, measured on an H100.
 struct Tuning {
     groups_per_unit: usize,
+    /// A pair of the first round, whose points lie anywhere, and one of a later round.
+    listed_pair_cost: f64,
     pair_cost: f64,
     /// Each thread's share of a launch: its inversions, and its wait for the last threads.
     launch_cost: f64,
@@ -29,12 +31,18 @@ struct Tuning {
 
 fn tuning<G: Curve>() -> Tuning {
     match G::ID {
-        GroupId::G1 => {
-            Tuning { groups_per_unit: g1::PAIR_GROUPS, pair_cost: 0.77, launch_cost: 12.0 }
-        }
-        GroupId::G2 => {
-            Tuning { groups_per_unit: g2::PAIR_GROUPS, pair_cost: 0.68, launch_cost: 4.0 }
-        }
+        GroupId::G1 => Tuning {
+            groups_per_unit: g1::PAIR_GROUPS,
+            listed_pair_cost: 0.8,
+            pair_cost: 0.68,
+            launch_cost: 12.0,
+        },
+        GroupId::G2 => Tuning {
+            groups_per_unit: g2::PAIR_GROUPS,
+            listed_pair_cost: 0.68,
+            pair_cost: 0.68,
+            launch_cost: 4.0,
+        },
     }
 }
 
@@ -71,8 +79,10 @@ impl<D: Driver> Job<Region<D>> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Pairing {
     pub rounds: usize,
-    /// The most entries, with each bucket padded to a multiple of 2^rounds.
+    /// The most entries.
     pub entries: usize,
+    /// The most sums and single entries that the rounds leave for the tasks.
+    pub addends: usize,
     /// The time of the whole job, in XYZZ additions.
     pub cost: f64,
     /// The entries that go through all the rounds together. Fewer need less memory.
@@ -81,7 +91,7 @@ pub(crate) struct Pairing {
 
 impl Pairing {
     pub fn none(entries: usize) -> Self {
-        Self { rounds: 0, entries, cost: entries as f64, slice: entries.max(1) }
+        Self { rounds: 0, entries, addends: entries, cost: entries as f64, slice: entries.max(1) }
     }
 
     /// The ways to add up `entries` in `buckets`, the fastest first. The last needs no memory.
@@ -90,22 +100,28 @@ impl Pairing {
         entries: usize,
         buckets: usize,
     ) -> Vec<Self> {
-        let Tuning { pair_cost, launch_cost, .. } = tuning::<G>();
-        let buckets = buckets.min(entries);
+        let Tuning { listed_pair_cost, pair_cost, launch_cost, .. } = tuning::<G>();
         let choice = |rounds: usize, slices: usize| {
-            let most_padding = buckets * ((1 << rounds) - 1);
-            let padded = (entries + most_padding).next_multiple_of(1 << rounds);
-            let likely = (entries + most_padding / 2) as f64;
-            let left = likely / (1 << rounds) as f64;
+            let block = 1 << rounds;
+            let most_singles = buckets * (block - 1);
+            let singles = entries.min(most_singles / 2) as f64;
+            let pairs = (entries as f64 - singles) / 2.0;
+            let sums = 2.0 * pairs / block as f64;
             let launches = (rounds * slices * pair_threads::<D, G>(card)) as f64;
-            let slice = padded.div_ceil(slices).next_multiple_of(1 << rounds).max(1);
-            let cost = (likely - left) * pair_cost + left + launches * launch_cost;
-            Self { rounds, entries: padded, cost, slice }
+            let pairing = pairs * listed_pair_cost + (pairs - sums) * pair_cost;
+            Self {
+                rounds,
+                entries,
+                addends: entries.min(entries / block + most_singles),
+                cost: pairing + sums + singles + launches * launch_cost,
+                slice: entries.div_ceil(slices).next_multiple_of(block).max(block),
+            }
         };
         let plain = Self::none(entries);
         let may_pair = card.driver.properties().fast_memory;
         let on_trial = may_pair && card.takes_rare_paths.load(Ordering::Relaxed);
         let mut choices: Vec<_> = match card.options.pair_rounds.or(on_trial.then_some(2)) {
+            Some(0) => Vec::new(),
             Some(rounds) => vec![choice(rounds.min(MAX_ROUNDS), 2)],
             None if may_pair => (1..=MAX_ROUNDS)
                 .flat_map(|rounds| [1, 2, 3, 4, 6, 8].map(|slices| choice(rounds, slices)))
@@ -119,17 +135,13 @@ impl Pairing {
         choices
     }
 
-    /// The most points that the rounds leave.
-    pub fn left(&self) -> usize {
-        self.entries >> self.rounds
-    }
-
     /// The points in the last round's output, and in the two lists that earlier rounds fill by turns.
     fn points(&self) -> [usize; 3] {
         let needed = |rounds, points| {
             if self.rounds >= rounds { usize::next_multiple_of(points, STRIPE) } else { 0 }
         };
-        [needed(1, self.left()), needed(2, self.slice / 2), needed(3, self.slice / 4)]
+        let sums = self.entries >> self.rounds;
+        [needed(1, sums), needed(2, self.slice / 2), needed(3, self.slice / 4)]
     }
 }
 
@@ -150,21 +162,21 @@ pub(crate) fn adder_bytes<G: Curve>(pairings: &[Pairing]) -> usize {
 
 pub(crate) struct Adder<'a, D: Driver, G> {
     card: &'a Card<D>,
-    left: Region<D>,
+    sums: Region<D>,
     between: [Region<D>; 2],
     group: PhantomData<G>,
 }
 
 impl<'a, D: Driver, G: Curve> Adder<'a, D, G> {
     pub fn new(card: &'a Card<D>, pairings: &[Pairing]) -> Result<Self> {
-        let [left, even, odd] = list_sizes::<G>(pairings).map(|bytes| card.memory.scratch(bytes));
-        Ok(Self { card, left: left?, between: [even?, odd?], group: PhantomData })
+        let [sums, even, odd] = list_sizes::<G>(pairings).map(|bytes| card.memory.scratch(bytes));
+        Ok(Self { card, sums: sums?, between: [even?, odd?], group: PhantomData })
     }
 
     /// Runs a job of at most `tasks` tasks on the main queue.
     ///
     /// # Safety
-    /// The job was padded for `pairing`, which this adder was made for. Its entries name
+    /// The job was sorted for `pairing`, which this adder was made for. Its entries name
     /// `points`, and its tasks name `buckets` and `partials`.
     pub unsafe fn add(
         &self,
@@ -181,7 +193,7 @@ impl<'a, D: Driver, G: Curve> Adder<'a, D, G> {
             for round in 0..pairing.rounds {
                 let last = round + 1 == pairing.rounds;
                 let (to, to_first) = if last {
-                    (&self.left, first >> pairing.rounds)
+                    (&self.sums, first >> pairing.rounds)
                 } else {
                     (&self.between[round % 2], 0)
                 };
@@ -202,11 +214,15 @@ impl<'a, D: Driver, G: Curve> Adder<'a, D, G> {
                 from = to;
             }
         }
-        let listed = pairing.rounds == 0;
-        let points = if listed { points } else { &self.left };
-        let (entries, counts) = (&job.entries, &job.tally);
-        let kernel =
-            Accumulate { buckets, partials, points, entries, tasks: &job.tasks, counts, listed };
+        let kernel = Accumulate {
+            buckets,
+            partials,
+            sums: &self.sums,
+            points,
+            entries: &job.entries,
+            tasks: &job.tasks,
+            counts: &job.tally,
+        };
         // SAFETY: the caller's promise.
         unsafe { card.launch(Queue::Main, unit, Grid::Threads(tasks), kernel) }
     }

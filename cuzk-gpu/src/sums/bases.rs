@@ -9,7 +9,7 @@ use cuzk_core::{Error, Placement, Result};
 use crate::card::{Card, Grid};
 use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
 use crate::kernels::points::Decode;
-use crate::memory::{Kind, Region, Tenant, footprint};
+use crate::memory::{Cache, Kind, Region, footprint};
 use crate::transforms::scalars::check_count;
 
 /// So many points of either group fill a whole number of aligned blocks.
@@ -25,7 +25,7 @@ const LOADED_BYTES: usize = 256 << 20;
 /// A query's points, for one device.
 pub struct Bases<D: Driver, G> {
     source: Points<G>,
-    cache: Arc<Tenant<D>>,
+    cache: Arc<Cache<D>>,
 }
 
 fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
@@ -92,7 +92,7 @@ impl<D: Driver, G: Curve> Bases<D, G> {
     /// Fills what room is free, until `stop` says so.
     pub(crate) fn load(card: &Card<D>, source: Points<G>, stop: &dyn Fn() -> bool) -> Result<Self> {
         check_count(source.count())?;
-        let bases = Self { source, cache: card.memory.admit(Kind::Points) };
+        let bases = Self { source, cache: card.memory.new_cache(Kind::Points) };
         if stop() {
             return Ok(bases);
         }
@@ -195,7 +195,7 @@ impl<D: Driver, G: Curve> Bases<D, G> {
 /// One reading of a query from first point to last.
 pub(crate) struct Pass<'a, D: Driver, G> {
     card: &'a Card<D>,
-    cache: &'a Tenant<D>,
+    cache: &'a Cache<D>,
     /// Absent when all the points are on the card.
     decoder: Option<Decoder<'a, D, G>>,
     chunks: Vec<Chunk<D>>,

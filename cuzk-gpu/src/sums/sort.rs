@@ -12,11 +12,14 @@ use cuzk_core::backend::Curve;
 use super::adding::{Adder, Job, Pairing};
 use super::buckets::{Buckets, xyzz_bytes};
 use super::windows::Windows;
-use crate::card::{Card, Grid};
+use crate::card::{Card, Grid, Launcher};
 use crate::driver::{Driver, Queue, Unit};
+use crate::kernels::bins::{
+    BINNED_TERM_BYTES, CountBuckets, FillBins, FillBuckets, LOG_KEYS, PAIRED_RUN_BYTES, PlaceBins,
+};
 use crate::kernels::buckets::JoinSplits;
 use crate::kernels::digits::{CountDigits, CountGiven};
-use crate::kernels::sort::{CountTasks, OrderTasks, Scatter, WriteTasks};
+use crate::kernels::sort::{CountTasks, OrderTasks, WriteTasks};
 use crate::kernels::tasks::{MAX_TASK_LENGTH, SPLIT_BUCKET_BYTES, TALLY_BYTES};
 use crate::memory::{Region, footprint};
 use crate::transforms::scalars::Scalars;
@@ -26,11 +29,11 @@ use crate::transforms::scalars::Scalars;
 const TURN_ENTRIES: usize = 1 << 26;
 const TURN_BUCKETS: usize = 1 << 21;
 
-/// The buckets that one scatter fills. Each keeps a cache line busy.
-const SCATTER_BUCKETS: usize = 1 << 18;
+/// A bin should have at least so many terms, which is about a tile.
+const TERMS_PER_BIN: usize = 1 << 12;
 
 /// The groups that a sort runs on each compute unit. More would crowd out the adding.
-const SIDE_GROUPS: usize = 2;
+const SIDE_GROUPS: usize = 4;
 
 /// The terms of a sum. Term `i` has point `first_point + i`, unless there is a list of them.
 pub(crate) struct Terms<'a, D: Driver> {
@@ -86,9 +89,10 @@ impl SortPlan {
         pairing: Pairing,
     ) -> Self {
         // No thread should take much longer than its share, yet an ordinary bucket stays whole.
-        let ordinary = 2 * (load.filled >> (windows.width - 1) >> pairing.rounds) + 16;
+        let per_bucket = load.filled >> (windows.width - 1);
+        let ordinary = 2 * (per_bucket >> pairing.rounds) + (1 << pairing.rounds) + 15;
         let task_length =
-            (pairing.left() / card.curve_threads()).max(ordinary).min(MAX_TASK_LENGTH);
+            (pairing.addends / card.curve_threads()).max(ordinary).min(MAX_TASK_LENGTH);
         let buckets = windows.first_bucket(windows_per_turn);
         Self { windows, pairing, load, windows_per_turn, buckets, task_length }
     }
@@ -134,26 +138,56 @@ impl SortPlan {
 
     /// At most this many buckets are longer than a task, and there are as many full tasks.
     fn splits(&self) -> usize {
-        self.pairing.left() / self.task_length
+        self.pairing.addends / self.task_length
     }
 
     fn tasks(&self) -> usize {
-        self.pairing.left().min(self.buckets + self.splits())
+        self.pairing.addends.min(self.buckets + self.splits())
     }
 
-    fn shared_sizes<G: Curve>(&self) -> [usize; 3] {
+    /// A lane's list holds a turn's digits until they are in bins, and then its entries.
+    fn capacity(&self) -> usize {
+        self.load.terms * self.windows_per_turn
+    }
+
+    /// The bytes of the binned terms, the bins' sizes and starts, the buckets' sizes and runs,
+    /// and the partial sums.
+    fn shared_sizes<G: Curve>(&self) -> [usize; 6] {
         [
-            4 * self.load.terms * self.windows_per_turn,
+            BINNED_TERM_BYTES * self.pairing.entries,
+            4 << LOG_KEYS,
+            4 << LOG_KEYS,
             4 * self.buckets,
+            if self.pairing.rounds > 0 { PAIRED_RUN_BYTES * self.buckets } else { 0 },
             2 * self.splits() * xyzz_bytes::<G>(),
         ]
     }
 
     /// The memory of the sorter, without that of its adder.
     pub fn bytes<G: Curve>(&self) -> usize {
-        let lane = Job::bytes(self.pairing.entries, self.tasks())
+        let lane = Job::bytes(self.capacity(), self.tasks())
             + footprint(SPLIT_BUCKET_BYTES * self.splits());
         2 * lane + self.shared_sizes::<G>().map(footprint).iter().sum::<usize>()
+    }
+}
+
+/// How one sort's buckets are cut into bins, and the groups that each of its passes runs.
+#[derive(Clone, Copy)]
+struct Bins {
+    bins: usize,
+    log_bin: usize,
+    groups: usize,
+}
+
+impl Bins {
+    /// The two passes have about as many keys, which makes their runs alike in length.
+    fn new(buckets: usize, digits: usize, most_groups: usize) -> Self {
+        let log_buckets = buckets.next_power_of_two().ilog2() as usize;
+        let full_bins = digits.div_ceil(TERMS_PER_BIN);
+        let log_bins = (log_buckets / 2).min(LOG_KEYS).min(full_bins.max(1).ilog2() as usize);
+        let log_bin = log_buckets - log_bins;
+        let groups = most_groups.min(4 * full_bins + (buckets >> LOG_KEYS));
+        Self { bins: buckets.div_ceil(1 << log_bin), log_bin, groups }
     }
 }
 
@@ -166,8 +200,11 @@ struct Lane<D: Driver> {
 pub(crate) struct Sorter<'a, D: Driver> {
     card: &'a Card<D>,
     plan: SortPlan,
-    digits: Region<D>,
+    binned: Region<D>,
+    bin_sizes: Region<D>,
+    bin_starts: Region<D>,
     sizes: Region<D>,
+    runs: Region<D>,
     partials: Region<D>,
     /// The lane to fill next is the first.
     lanes: [Lane<D>; 2],
@@ -177,19 +214,23 @@ impl<'a, D: Driver> Sorter<'a, D> {
     pub fn new<G: Curve>(card: &'a Card<D>, plan: SortPlan) -> Result<Self> {
         let scratch = |bytes| card.memory.scratch(bytes);
         let lane = || -> Result<_> {
-            let job = Job::new(card, plan.pairing.entries, plan.tasks())?;
+            let job = Job::new(card, plan.capacity(), plan.tasks())?;
             Ok(Lane {
                 job,
                 splits: scratch(SPLIT_BUCKET_BYTES * plan.splits())?,
                 in_use_until: None,
             })
         };
-        let [digits, sizes, partials] = plan.shared_sizes::<G>().map(scratch);
+        let [binned, bin_sizes, bin_starts, sizes, runs, partials] =
+            plan.shared_sizes::<G>().map(scratch);
         Ok(Self {
             card,
             plan,
-            digits: digits?,
+            binned: binned?,
+            bin_sizes: bin_sizes?,
+            bin_starts: bin_starts?,
             sizes: sizes?,
+            runs: runs?,
             partials: partials?,
             lanes: [lane()?, lane()?],
         })
@@ -248,94 +289,125 @@ impl<'a, D: Driver> Sorter<'a, D> {
     /// # Safety
     /// As for `add`.
     unsafe fn sort(&self, terms: &Terms<'_, D>, turn: &Range<usize>) -> Result<()> {
-        let Self { card, digits, sizes, lanes: [Lane { job, splits, .. }, other], .. } = self;
-        let SortPlan { windows, task_length: limit, pairing: Pairing { rounds, .. }, .. } =
-            self.plan;
-        let Job { entries, tasks, tally: counts } = job;
-        let (count, slots) = (terms.count, windows.buckets_of(turn));
-        let (buckets, first_slot) = (slots.len(), slots.start);
+        let Self { card, plan, binned, bin_starts, sizes, runs, lanes: [lane, other], .. } = self;
+        let Job { entries, tasks, tally: counts } = &lane.job;
+        let slots = plan.windows.buckets_of(turn);
+        let buckets = slots.len();
+        let limit = plan.task_length;
+        let rounds = plan.pairing.rounds;
         // The first sort has the card to itself.
         let groups_per_unit =
-            if other.in_use_until.is_some() { SIDE_GROUPS } else { 4 * SIDE_GROUPS };
-        let threads = groups_per_unit * card.compute_units() * card.group_size(Unit::Scalar);
+            if other.in_use_until.is_some() { SIDE_GROUPS } else { 3 * SIDE_GROUPS };
+        let cut =
+            Bins::new(buckets, terms.count * turn.len(), groups_per_unit * card.compute_units());
+        let Bins { bins, log_bin, groups } = cut;
+
         card.zero(Queue::Side, sizes, 0..4 * buckets)?;
         card.zero(Queue::Side, counts, 0..TALLY_BYTES)?;
-        let (side, unit, each_bucket) = (Queue::Side, Unit::Scalar, Grid::Threads(buckets));
-        // SAFETY: no turn has more entries or buckets than the first, which the plan sized
-        // the buffers for, and a bucket makes one task more than it has full ones.
+        let count_buckets =
+            CountBuckets { sizes, terms: binned, bin_starts, counts, bins, log_bin, groups };
+        let count_tasks = CountTasks { counts, sizes, buckets, limit, rounds };
+        let write_tasks = WriteTasks {
+            tasks,
+            splits: &lane.splits,
+            counts,
+            sizes,
+            runs,
+            buckets,
+            first_slot: slots.start,
+            capacity: plan.capacity(),
+            limit,
+            rounds,
+        };
+        let fill_buckets = FillBuckets {
+            entries,
+            cursors: sizes,
+            runs,
+            paired: rounds > 0,
+            terms: binned,
+            bin_starts,
+            counts,
+            bins,
+            log_bin,
+            groups,
+        };
+        // SAFETY: no turn has more entries or buckets than the first, which the plan sized the
+        // buffers for. A bucket makes one task more than it has full ones, and its cursor has
+        // as many places ahead of it as terms were counted.
         unsafe {
-            self.count_digits(terms, turn, threads)?;
-            card.launch(
-                side,
-                unit,
-                each_bucket,
-                CountTasks { counts, sizes, buckets, limit, rounds },
-            )?;
-            card.launch(side, unit, Grid::Groups(1), OrderTasks { counts, limit })?;
-            let kernel = WriteTasks {
-                tasks,
-                splits,
-                counts,
-                entries,
-                sizes,
-                buckets,
-                first_slot,
-                limit,
-                rounds,
-            };
-            card.launch(side, unit, each_bucket, kernel)?;
+            self.fill_bins(terms, turn, cut)?;
+            self.launch(Grid::Groups(groups), count_buckets)?;
+            self.launch(Grid::Threads(buckets), count_tasks)?;
+            self.launch(Grid::Groups(1), OrderTasks { counts, limit })?;
+            self.launch(Grid::Threads(buckets), write_tasks)?;
+            self.launch(Grid::Groups(groups), fill_buckets)
         }
-        for window in turn.clone() {
-            let own = windows.buckets_of(&(window..window + 1));
-            // Short buckets share cache lines, so more of them can be filled at once.
-            let step = own
-                .len()
-                .min(SCATTER_BUCKETS * (32 * own.len() / count).clamp(1, 64).next_power_of_two());
-            for first in own.step_by(step) {
-                let kernel = Scatter {
-                    entries,
-                    cursors: sizes,
-                    digits,
-                    list: terms.list.unwrap_or(digits),
-                    listed: terms.list.is_some(),
-                    first_point: terms.first_point,
-                    count,
-                    first_digit: (window - turn.start) * count,
-                    first: first - first_slot,
-                    buckets: step,
-                    threads,
-                };
-                // SAFETY: each bucket's cursor has as many entries ahead of it as digits were counted.
-                unsafe { card.launch(side, unit, Grid::Threads(threads), kernel) }?;
-            }
-        }
-        Ok(())
     }
 
     /// # Safety
-    /// As for `add`.
+    /// As for `add_turn`, and `cut` is of the turn's buckets.
+    unsafe fn fill_bins(&self, terms: &Terms<'_, D>, turn: &Range<usize>, cut: Bins) -> Result<()> {
+        let Self { card, binned, bin_sizes, bin_starts, .. } = self;
+        let Job { entries: digits, tally: counts, .. } = &self.lanes[0].job;
+        let Bins { bins, log_bin, groups } = cut;
+        card.zero(Queue::Side, bin_sizes, 0..4 * bins)?;
+        let fill_bins = FillBins {
+            terms: binned,
+            cursors: bin_sizes,
+            digits,
+            list: terms.list.unwrap_or(digits),
+            listed: terms.list.is_some(),
+            first_point: terms.first_point,
+            count: terms.count,
+            windows: turn.len(),
+            bins,
+            log_bin,
+            groups,
+        };
+        // SAFETY: the caller's promise, and each bin gets as many places as digits were counted.
+        unsafe {
+            self.count_digits(terms, turn, cut)?;
+            self.launch(Grid::Threads(bins), PlaceBins { bin_sizes, bin_starts, counts, bins })?;
+            self.launch(Grid::Groups(groups), fill_bins)
+        }
+    }
+
+    /// # Safety
+    /// As for `fill_bins`.
     unsafe fn count_digits(
         &self,
         terms: &Terms<'_, D>,
         turn: &Range<usize>,
-        threads: usize,
+        cut: Bins,
     ) -> Result<()> {
-        let Self { card, digits, sizes, .. } = self;
-        let (count, grid, Windows { width, wider, .. }) =
-            (terms.count, Grid::Threads(threads), self.plan.windows);
+        let Bins { bins, log_bin, groups } = cut;
+        let Windows { width, wider, .. } = self.plan.windows;
+        let digits = &self.lanes[0].job.entries;
+        let bin_sizes = &self.bin_sizes;
+        let count = terms.count;
         let (scalars, places, first_scalar) = match terms.digits {
             Digits::OfLimbs { scalars, first } => (scalars, None, first),
             Digits::OfValues { scalars, places } => (scalars, Some(places), 0),
             Digits::Given { digits: given, nothing, log_run, bits } => {
-                let kernel =
-                    CountGiven { digits, sizes, given, count, nothing, log_run, bits, threads };
+                let kernel = CountGiven {
+                    digits,
+                    bin_sizes,
+                    given,
+                    count,
+                    nothing,
+                    log_run,
+                    bits,
+                    bins,
+                    log_bin,
+                    groups,
+                };
                 // SAFETY: the caller's promise.
-                return unsafe { card.launch(Queue::Side, Unit::Scalar, grid, kernel) };
+                return unsafe { self.launch(Grid::Groups(groups), kernel) };
             }
         };
         let kernel = CountDigits {
             digits,
-            sizes,
+            bin_sizes,
             scalars,
             list: places.unwrap_or(digits),
             listed: places.is_some(),
@@ -345,9 +417,18 @@ impl<'a, D: Driver> Sorter<'a, D> {
             wider,
             first_window: turn.start,
             end_window: turn.end,
-            threads,
+            bins,
+            log_bin,
+            groups,
         };
         // SAFETY: the caller's promise.
-        unsafe { card.launch(Queue::Side, Unit::Scalar, grid, kernel) }
+        unsafe { self.launch(Grid::Groups(groups), kernel) }
+    }
+
+    /// # Safety
+    /// As for [`Card::launch`].
+    unsafe fn launch(&self, grid: Grid, kernel: impl Launcher<D>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.card.launch(Queue::Side, Unit::Scalar, grid, kernel) }
     }
 }

@@ -20,8 +20,8 @@ use crate::memory::Region;
 
 /// The lists and the window of a span take at most this share of the room.
 const SPAN_SHARE: usize = 4;
-/// A pattern, a digit and an entry in each of two lanes.
-const BYTES_PER_MEMBER: usize = 4 * size_of::<u32>();
+/// A pattern, the two words of a binned term, and an entry in each of two lanes.
+const BYTES_PER_MEMBER: usize = 5 * size_of::<u32>();
 
 /// Members of the selection that are summed together, and the variables that they lie among.
 pub(super) struct Span {

@@ -78,6 +78,12 @@ pub(crate) fn limbs(scalar: &Scalar) -> [u64; 4] {
     as_limbs(std::slice::from_ref(scalar))[0]
 }
 
+impl<D: Driver> Argument<D> for Scalar {
+    fn push_to<'a>(&'a self, args: &mut Vec<Arg<'a, D>>) {
+        args.push(Arg::Scalar(limbs(self)));
+    }
+}
+
 pub(crate) fn from_limbs(limbs: [u64; 4]) -> Scalar {
     blst::blst_fr { l: limbs }.into()
 }

@@ -1,6 +1,5 @@
 //! A vector that is on the card or, where two do not fit, waits in pinned host memory.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use blstrs::Scalar;
@@ -8,18 +7,13 @@ use cuzk_core::{Error, Result};
 use parking_lot::Mutex;
 
 use super::scalars::{SCALAR_BYTES, Scalars};
-use crate::card::{Card, Grid};
+use crate::card::{Card, Grid, PIECE_BYTES, PinnedPool};
 use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
 use crate::kernels::ntt::{CopyStart, MergePiece};
 use crate::memory::Region;
 
 /// The scalars in one pinned buffer.
-const PIECE: usize = 1 << 20;
-pub(crate) const PIECE_BYTES: usize = PIECE * SCALAR_BYTES;
-
-/// Pinned buffers that no vector is in. Pinning is twenty times slower than copying, so they
-/// are kept. All their copies are on the main queue, which is drained before any is freed.
-pub(crate) type Shelf<D> = Arc<Mutex<Vec<<D as Driver>::Staging>>>;
+const PIECE: usize = PIECE_BYTES / SCALAR_BYTES;
 
 /// Scalars for a device.
 pub struct Vector<D: Driver>(pub(crate) Home<D>);
@@ -34,7 +28,7 @@ pub(crate) struct Aside<D: Driver> {
     start: Option<Region<D>>,
     /// Each buffer, with the place and number of its scalars.
     pieces: Mutex<Vec<(D::Staging, usize, usize)>>,
-    shelf: Shelf<D>,
+    pool: PinnedPool<D>,
     count: usize,
     pub scale: Scalar,
 }
@@ -60,13 +54,13 @@ impl<D: Driver> Aside<D> {
             unsafe { card.launch(Queue::Main, Unit::Scalar, Grid::Threads(first), kernel) }?;
         }
         let aside =
-            Self { start, pieces: Mutex::default(), shelf: card.shelf.clone(), count, scale };
+            Self { start, pieces: Mutex::default(), pool: card.pinned_pool.clone(), count, scale };
         for (part, skipped) in scalars.parts().iter().zip([kept_bytes, 0]) {
             for start in (skipped..part.len()).step_by(PIECE_BYTES) {
                 let (len, mut pieces) = (PIECE_BYTES.min(part.len() - start), aside.pieces.lock());
-                let shelved = card.shelf.lock().pop();
+                let pooled = card.pinned_pool.lock().pop();
                 pieces.push((
-                    shelved.map_or_else(|| card.pin(PIECE_BYTES), Ok)?,
+                    pooled.map_or_else(|| card.pin(PIECE_BYTES), Ok)?,
                     first,
                     len / SCALAR_BYTES,
                 ));
@@ -133,7 +127,7 @@ impl<D: Driver> Aside<D> {
 
 impl<D: Driver> Drop for Aside<D> {
     fn drop(&mut self) {
-        self.shelf.lock().extend(self.pieces.lock().drain(..).map(|(staging, ..)| staging));
+        self.pool.lock().extend(self.pieces.lock().drain(..).map(|(staging, ..)| staging));
     }
 }
 

@@ -41,7 +41,8 @@ pub(super) fn cases() -> Vec<Case> {
 
 fn check(subject: &dyn Subject, field: FieldId, seed: u64, count: usize) -> Result<()> {
     // blstrs does not name its base fields, so a coordinate stands for each.
-    let (fp, fp2) = (G1Affine::default().x(), G2Affine::default().x());
+    let fp = G1Affine::default().x();
+    let fp2 = G2Affine::default().x();
     match field {
         FieldId::Fr => check_in::<_, blst_fr>(Scalar::ZERO, subject, field, seed, count),
         FieldId::Fp => check_in::<_, blst_fp>(fp, subject, field, seed, count),
@@ -118,7 +119,8 @@ fn check_in<F: Field + From<L> + Into<L>, L: Limbs>(
     let each = |op: fn(F, F) -> F| -> Vec<_> {
         pairs.iter().map(|&(a, b)| op(a, b).into().limbs()).collect()
     };
-    let (a, b) = (each(|a, _| a).concat(), each(|_, b| b).concat());
+    let a = each(|a, _| a).concat();
+    let b = each(|_, b| b).concat();
     let expectations = [
         ("a + b", FieldOp::Add, each(|a, b| a + b)),
         ("a - b", FieldOp::Sub, each(|a, b| a - b)),

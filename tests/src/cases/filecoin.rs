@@ -49,7 +49,8 @@ fn sealed(
     sample: Sample,
     context: &Context,
 ) -> Result<impl Fn(&dyn Subject) -> Result<()> + use<>> {
-    let (id, keys) = (sample.circuit(), KeyFolder::new(context.key_folder));
+    let id = sample.circuit();
+    let keys = KeyFolder::new(context.key_folder);
     if !keys.params_path(id).exists() {
         block_on(keys.generate(context.fastest, id, Some(context.seed), Progress::default()))?;
     }

@@ -38,7 +38,8 @@ pub(super) fn cases() -> Vec<Case> {
 
 fn prepare(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<()> + use<>> {
     let shape = Arc::new(circuit.compact_shape()?);
-    let (mut witnesses, mut expected) = (Vec::new(), Vec::new());
+    let mut witnesses = Vec::new();
+    let mut expected = Vec::new();
     for values in 0..2 {
         let circuit = RandomCircuit { values, ..circuit };
         witnesses.push(Arc::new(Witness::synthesize(circuit)?));

@@ -80,7 +80,7 @@ impl Trial {
 
     /// A prover with room for two vectors, and for about `tenths` tenths of the key.
     fn prover_for(&self, subject: &dyn Subject, tenths: u64) -> Result<Box<dyn Prover>> {
-        let points = self.keys[0].as_bytes().len() as u64 * tenths / 10;
+        let points = self.keys[0].size() * tenths / 10;
         Ok(subject.with_memory_limit(self.least_limit(subject)? + (3 << 19) + points)?)
     }
 }
@@ -101,7 +101,9 @@ fn least(trial: &Trial, subject: &dyn Subject) -> Result<()> {
     for parameters in &trial.keys {
         let prover = &*subject.with_memory_limit(limit)?;
         let pinned = || prover.memory().unwrap_or_default().pinned_host;
-        let (at_first, key, at_load) = (pinned(), trial.load(prover, parameters)?, pinned());
+        let at_first = pinned();
+        let key = trial.load(prover, parameters)?;
+        let at_load = pinned();
         trial.prove(prover, &key)?;
         ensure!(key.placement().resident_bytes == 0, "there was room for points");
         ensure!(at_first < at_load && at_load == pinned(), "the load did not pin for a vector");
@@ -115,7 +117,8 @@ fn partly_resident(trial: &Trial, subject: &dyn Subject) -> Result<()> {
         let key = trial.load(prover, parameters)?;
         trial.prove(prover, &key)?;
         // H or U comes first, and only a part of it fits.
-        let (placement, h) = (key.placement(), 96 * trial.reference.shape.domain_size() as u64);
+        let placement = key.placement();
+        let h = 96 * trial.reference.shape.domain_size() as u64;
         ensure!((h / 2..h - 96).contains(&placement.resident_bytes), "the key is at {placement:?}");
     }
     Ok(())
@@ -123,8 +126,8 @@ fn partly_resident(trial: &Trial, subject: &dyn Subject) -> Result<()> {
 
 fn shrink_and_grow(trial: &Trial, subject: &dyn Subject) -> Result<()> {
     let prover = &*trial.prover_for(subject, 9)?;
-    let (first, second) =
-        (trial.load(prover, &trial.keys[0])?, trial.load(prover, &trial.keys[1])?);
+    let first = trial.load(prover, &trial.keys[0])?;
+    let second = trial.load(prover, &trial.keys[1])?;
     let resident = || [&first, &second].map(|key| key.placement().resident_bytes);
     let at_load = resident();
     trial.prove(prover, &second).context("streamed")?;

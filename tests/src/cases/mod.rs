@@ -121,7 +121,9 @@ fn same<T: PartialEq + Debug + Sync>(found: &[T], expected: &[T]) -> Result<()> 
     ensure!(found.len() == count, "{} items came back, not {count}", found.len());
     let wrong = (0..count).into_par_iter().filter(|&index| found[index] != expected[index]);
     wrong.clone().min().map_or(Ok(()), |first| {
-        let (found, expected, wrong) = (&found[first], &expected[first], wrong.count());
+        let found = &found[first];
+        let expected = &expected[first];
+        let wrong = wrong.count();
         Err(anyhow!("{wrong} of {count} are wrong; item {first} is {found:x?}, not {expected:x?}"))
     })
 }

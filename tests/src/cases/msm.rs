@@ -155,7 +155,8 @@ fn sums_of(
 fn curve(group: GroupId, seed: u64) -> impl Fn(&dyn Subject) -> Result<()> {
     let sums: [&[i8]; 8] =
         [&[0, 0], &[0, 1], &[1, 0], &[1, 1], &[1, -1], &[1, 2, 3], &[1, 2, -3], &[1, -1, 2]];
-    let (mut multiples, mut members) = (Vec::new(), Vec::new());
+    let mut multiples = Vec::new();
+    let mut members = Vec::new();
     for gap in [0, 64] {
         for sum in sums {
             let first = multiples.len();
@@ -189,7 +190,8 @@ fn add_modulus(point: &mut [u8]) {
     let mut carry = 1;
     for (byte, addend) in point.iter_mut().rev().zip(minus_one.to_bytes_le()) {
         carry += u16::from(*byte) + u16::from(addend);
-        (*byte, carry) = (carry as u8, carry >> 8);
+        *byte = carry as u8;
+        carry >>= 8;
     }
 }
 

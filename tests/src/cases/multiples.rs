@@ -52,7 +52,8 @@ fn one_by_one(
     count: usize,
     seed: u64,
 ) -> impl Fn(&dyn Subject) -> Result<()> {
-    let (log, scalars) = (Scalar::random(seeded(!seed)), kind.draw(seed, count));
+    let log = Scalar::random(seeded(!seed));
+    let scalars = kind.draw(seed, count);
     let multiple = |scalar: &Scalar| Point::with_log(group, log * scalar).encode();
     let expected = scalars.par_iter().flat_map_iter(multiple).collect();
     check(group, log, scalars, expected)
@@ -71,7 +72,8 @@ fn check(
     expected: Vec<u8>,
 ) -> impl Fn(&dyn Subject) -> Result<()> {
     move |subject| {
-        let (mut found, done) = (vec![0xa5; expected.len()], AtomicUsize::new(0));
+        let mut found = vec![0xa5; expected.len()];
+        let done = AtomicUsize::new(0);
         let advance = |more| _ = done.fetch_add(more, Ordering::Relaxed);
         subject.multiples(Point::with_log(group, log_of_base), &scalars, &mut found, &advance)?;
         let [found, expected] =

@@ -63,7 +63,8 @@ impl Polynomial {
     /// The sum of `(z x)^i`, which is `(1 - (z x)^n) / (1 - z x)`. A linear map that is right
     /// on it for a random `z` is right on every polynomial, but for a chance of `n` in 2^254.
     fn geometric(seed: u64, log_size: u32) -> Self {
-        let (z, n) = (Scalar::random(seeded(seed)), 1 << log_size);
+        let z = Scalar::random(seeded(seed));
+        let n = 1 << log_size;
         let values = points(n).map(|mut values| {
             let numerator = Scalar::ONE - (z * values[0]).pow_vartime([n as u64]);
             values.par_chunks_mut(1 << 12).for_each(|run| {

@@ -37,8 +37,10 @@ pub(super) fn cases() -> Vec<Case> {
             Ok(move |subject: &dyn Subject| {
                 let folder = tempfile::tempdir()?;
                 let prepare = |name, trapdoor| -> Result<Vec<u8>> {
-                    let (path, shape) = (folder.path().join(name), reference.shape.clone());
-                    let (file, silent) = (Destination::File(path.clone()), Progress::default());
+                    let path = folder.path().join(name);
+                    let shape = reference.shape.clone();
+                    let file = Destination::File(path.clone());
+                    let silent = Progress::default();
                     block_on(subject.prover().prepare(
                         shape,
                         reference.plain()?,
@@ -70,7 +72,8 @@ pub(super) fn cases() -> Vec<Case> {
 fn butterflies(kind: Scalars, seed: u64) -> impl Fn(&dyn Subject) -> Result<()> {
     const POINTS: usize = 64;
     let draw = |index: u64, count| kind.draw(seed.wrapping_add(index), count);
-    let (mut logs, factors) = (draw(0, POINTS), draw(1, POINTS));
+    let mut logs = draw(0, POINTS);
+    let factors = draw(1, POINTS);
     let mut stages: Vec<_> = (0..4).map(|stage| draw(2 + stage, 1 << stage)).collect();
     let mut lower = draw(6, 8);
     lower[0] = Scalar::ONE;

@@ -69,17 +69,18 @@ impl Reference {
         let parameters = groth16::generate_random_parameters(circuit, &mut seeded(circuit.seed))?;
         let mut bytes = Vec::new();
         parameters.write(&mut bytes)?;
-        let (shape, trapdoor) = (circuit.compact_shape()?, Trapdoor::random(seeded(circuit.seed)));
+        let shape = circuit.compact_shape()?;
+        let trapdoor = Trapdoor::random(seeded(circuit.seed));
         Ok(Self { circuit, shape: Arc::new(shape), trapdoor, parameters, bytes })
     }
 
     /// The same key, made sooner. The cases of this file show that the bytes are bellperson's.
     pub fn with_key_from(prover: &dyn Prover, circuit: RandomCircuit) -> Result<Self> {
-        let (shape, trapdoor) =
-            (Arc::new(circuit.compact_shape()?), Trapdoor::random(seeded(circuit.seed)));
+        let shape = Arc::new(circuit.compact_shape()?);
+        let trapdoor = Trapdoor::random(seeded(circuit.seed));
         let key =
             prover.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
-        let bytes = block_on(key)?.as_bytes().to_vec();
+        let bytes = block_on(key)?.to_bytes()?;
         let parameters = groth16::Parameters::read(&bytes[..], false)?;
         Ok(Self { circuit, shape, trapdoor, parameters, bytes })
     }
@@ -89,8 +90,9 @@ impl Reference {
     }
 
     pub fn prepared(&self, prover: &dyn Prover) -> Result<Parameters> {
-        let (shape, trapdoor, silent) =
-            (self.shape.clone(), Some(self.trapdoor), Progress::default());
+        let shape = self.shape.clone();
+        let trapdoor = Some(self.trapdoor);
+        let silent = Progress::default();
         block_on(prover.prepare(shape, self.plain()?, trapdoor, Destination::Memory, silent))
             .context("preparing")
     }
@@ -141,16 +143,18 @@ fn like_bellperson(
             }
             ensure!(key.is_prepared() == prepared, "the prepared key was not used");
         }
-        let (shape, trapdoor) = (reference.shape.clone(), reference.trapdoor);
+        let shape = reference.shape.clone();
+        let trapdoor = reference.trapdoor;
         let key = prover.generate(shape, trapdoor, Destination::Memory, Progress::default());
-        same(block_on(key)?.as_bytes(), &reference.bytes).context("the key's bytes")
+        same(&block_on(key)?.to_bytes()?, &reference.bytes).context("the key's bytes")
     })
 }
 
 fn bad_tasks(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<()>> {
     const ROW: usize = 217;
     let reference = Reference::new(circuit)?;
-    let (first, last) = (reference.proved(1)?, reference.proved(2)?);
+    let first = reference.proved(1)?;
+    let last = reference.proved(2)?;
     let spoiled = Witness::synthesize(RandomCircuit { spoiled_row: Some(ROW), ..circuit })?;
     let cancel = Cancel::default();
     cancel.cancel();
@@ -180,10 +184,12 @@ fn bad_tasks(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<(
 /// keeps them. It is sent again before, after and without a task that has none.
 fn sent_again(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<()>> {
     let reference = Reference::new(circuit)?;
-    let (proved, cancel) = ([reference.proved(1)?, reference.proved(2)?], Cancel::default());
+    let proved = [reference.proved(1)?, reference.proved(2)?];
+    let cancel = Cancel::default();
     cancel.cancel();
     Ok(move |subject: &dyn Subject| {
-        let (prover, [(kept, _), (other, _)]) = (subject.prover(), &proved);
+        let prover = subject.prover();
+        let [(kept, _), (other, _)] = &proved;
         let key = reference.load(prover)?;
         // Without fixed blinding there is no sum over B in G1 to keep.
         let unblinded = |task: &Task| Task::new(task.witness.clone());
@@ -212,7 +218,8 @@ fn fresh_blinding(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Res
         let prover = subject.prover();
         let key = reference.load(prover)?;
         let prove = || block_on(prover.prove(&key, vec![task.clone()])).remove(0);
-        let (one, other) = (prove()?, prove()?);
+        let one = prove()?;
+        let other = prove()?;
         ensure!(one.a != other.a && one.b != other.b, "two proofs share their blinding");
         [one, other].iter().try_for_each(|proof| verify(&reference.parameters.vk, proof, circuit))
     })
@@ -223,7 +230,8 @@ fn cut_key(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<()>
     let reference = Reference::new(circuit)?;
     let (task, expected) = reference.proved(1)?;
     Ok(move |subject: &dyn Subject| {
-        let (prover, folder) = (subject.prover(), tempfile::tempdir()?);
+        let prover = subject.prover();
+        let folder = tempfile::tempdir()?;
         let path = folder.path().join("cut.params");
         std::fs::write(&path, &reference.bytes)?;
         let key = block_on(prover.load(reference.shape.clone(), Parameters::open(&path)?))?;
@@ -240,7 +248,8 @@ fn cut_key(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<()>
 fn proves_in_bellperson(prover: &dyn Prover, circuit: RandomCircuit) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("random.params");
-    let (shape, file) = (Arc::new(Shape::record(circuit)?), Destination::File(path.clone()));
+    let shape = Arc::new(Shape::record(circuit)?);
+    let file = Destination::File(path.clone());
     block_on(prover.generate(shape, Trapdoor::from_seed(7), file, Progress::default()))?;
     let parameters = groth16::Parameters::<Bls12>::build_mapped_parameters(path, true)?;
     let proof = groth16::create_random_proof(circuit, &parameters, &mut seeded(7))?;
@@ -248,7 +257,8 @@ fn proves_in_bellperson(prover: &dyn Prover, circuit: RandomCircuit) -> Result<(
 }
 
 fn verify(key: &cuzk_core::VerifyingKey, proof: &Proof, circuit: RandomCircuit) -> Result<()> {
-    let (key, inputs) = (groth16::prepare_verifying_key(key), Evaluation::of(circuit)?.inputs);
+    let key = groth16::prepare_verifying_key(key);
+    let inputs = Evaluation::of(circuit)?.inputs;
     ensure!(groth16::verify_proof(&key, proof, &inputs[1..])?, "bellperson rejects the proof");
     Ok(())
 }

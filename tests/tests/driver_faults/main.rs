@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod sharing;
 mod wrapper;
 
 use std::collections::HashSet;
@@ -19,16 +20,16 @@ use cuzk_core::{
     Prover, Result, Shape, Synthesis, Task, Trapdoor, Witness,
 };
 use cuzk_cpu::Cpu;
-use cuzk_gpu::driver::{Driver, Unit};
+use cuzk_gpu::driver::{Driver, Properties, Unit};
 use cuzk_gpu::{Gpu, Options};
 use cuzk_opencl::OpenClDriver;
 use cuzk_tests::circuits::RandomCircuit;
 use futures::executor::block_on;
-use wrapper::{Controls, Fault, Faulty};
+use wrapper::{Calls, Controls, Fault, Faulty};
 
 const PARTITIONS: usize = 2;
 /// Most of a trial is spent waiting for the scheduler's clock, so several run at once.
-const RIGS: usize = 4;
+const RIGS: usize = 6;
 
 /// A card whose silence counts as a hang only while it really hangs, however slow the machine is.
 struct Card {
@@ -38,12 +39,17 @@ struct Card {
 
 impl Card {
     fn open(index: usize) -> Arc<Self> {
-        let (options, controls) = (Options::default(), Arc::<Controls>::default());
+        Self::open_with(Arc::default(), |properties| properties.device.index = index)
+    }
+
+    fn open_with(controls: Arc<Controls>, change: impl FnOnce(&mut Properties)) -> Arc<Self> {
+        let options = Options::default();
         let driver = cuzk_opencl::open_driver(0, &options).unwrap();
         let mut properties = driver.properties().clone();
-        (properties.device.index, properties.fast_memory) = (index, true);
+        properties.fast_memory = true;
         // A real card's context takes memory too.
         properties.overhead = 64 << 20;
+        change(&mut properties);
         let gpu = Gpu::new(Faulty::new(driver, properties, controls.clone()), &options).unwrap();
         Arc::new(Self { prover: Groth16::new(gpu).unwrap(), controls })
     }
@@ -80,6 +86,21 @@ impl Prover for Card {
         progress: Progress,
     ) -> Result<Parameters> {
         self.prover.generate(shape, trapdoor, destination, progress).await
+    }
+
+    async fn prepare(
+        &self,
+        shape: Arc<Shape>,
+        parameters: Parameters,
+        trapdoor: Option<Trapdoor>,
+        destination: Destination,
+        progress: Progress,
+    ) -> Result<Parameters> {
+        self.prover.prepare(shape, parameters, trapdoor, destination, progress).await
+    }
+
+    async fn release_memory(&self) -> Result<()> {
+        self.prover.release_memory().await
     }
 
     async fn self_test(&self) -> Result<()> {
@@ -120,19 +141,21 @@ struct Rig {
 
 /// What a trial came to.
 struct Trial {
-    calls: usize,
+    calls: Calls,
     was_noticed: bool,
 }
 
 impl Rig {
     fn new(cards: usize) -> Self {
-        let (shape, cpu) = (Arc::new(Shape::record(circuit(0)).unwrap()), Cpu::default());
-        let (cpu, trapdoor) = (Groth16::new(cpu).unwrap(), Trapdoor::from_seed(1));
+        let shape = Arc::new(Shape::record(circuit(0)).unwrap());
+        let cpu = Groth16::new(Cpu::default()).unwrap();
+        let trapdoor = Trapdoor::from_seed(1);
         let making =
             cpu.generate(shape.clone(), trapdoor, Destination::Memory, Progress::default());
         let parameters = block_on(making).unwrap();
-        let stock = bellperson::groth16::Parameters::<Bls12>::read(parameters.as_bytes(), false);
-        let (stock, blinding) = (stock.unwrap(), Blinding { r: 3.into(), s: 5.into() });
+        let bytes = parameters.to_bytes().unwrap();
+        let stock = bellperson::groth16::Parameters::<Bls12>::read(&bytes[..], false).unwrap();
+        let blinding = Blinding { r: 3.into(), s: 5.into() };
         let prove = |part| create_proof(circuit(part), &stock, blinding.r, blinding.s).unwrap();
         let expected = (0..PARTITIONS).map(prove).collect();
         let cards: Vec<_> = (0..cards).map(Card::open).collect();
@@ -140,12 +163,18 @@ impl Rig {
         Self { cards, idle_bytes, shape, parameters, blinding, expected }
     }
 
-    fn load_and_prove(&self, scheduler: &Scheduler) -> Result<Proved, Error> {
-        let (shape, parameters) = (self.shape.clone(), self.parameters.clone());
+    fn job(&self) -> Job {
+        let shape = self.shape.clone();
+        let parameters = self.parameters.clone();
         let key = Key::new("key", move || Ok(shape.clone()), move || Ok(parameters.clone()));
-        block_on(scheduler.preload(&key)?)?;
         let mut job = Job::new(&key, Arc::new(Statement));
         job.blinding = Some(self.blinding);
+        job
+    }
+
+    fn load_and_prove(&self, scheduler: &Scheduler) -> Result<Proved, Error> {
+        let job = self.job();
+        block_on(scheduler.preload(&job.key)?)?;
         block_on(scheduler.submit(job)?)
     }
 
@@ -156,7 +185,8 @@ impl Rig {
         let controls = &self.cards[0].controls;
         controls.arm(fault);
         let outcome = self.load_and_prove(&scheduler);
-        let (status, has_hung) = (scheduler.status(), controls.is_hanging());
+        let status = scheduler.status();
+        let has_hung = controls.is_hanging();
         let calls = controls.arm(None);
         match outcome {
             Ok(proved) => assert_eq!(proved.proofs, self.expected, "{case}"),
@@ -184,19 +214,25 @@ fn try_faults(stride: usize) {
     for cards in [1, 2] {
         let rigs: Vec<_> = (0..RIGS).map(|_| Rig::new(cards)).collect();
         let calls = rigs[0].try_with(None).calls;
-        for fault in [Fault::Failure, Fault::Corruption, Fault::NoMemory, Fault::Hang] {
-            let (next, noticed) = (AtomicUsize::new(0), AtomicUsize::new(0));
-            // Few calls carry data, so a sample has to be denser to meet them.
-            let stride = if fault == Fault::Corruption { stride.div_ceil(4) } else { stride };
-            let work = |rig: &Rig| {
-                let places = std::iter::repeat_with(|| next.fetch_add(stride, Ordering::Relaxed));
-                for place in places.take_while(|&place| place < calls) {
-                    let trial = rig.try_with(Some((place, fault)));
-                    noticed.fetch_add(trial.was_noticed.into(), Ordering::Relaxed);
-                }
-            };
-            thread::scope(|scope| rigs.iter().for_each(|rig| drop(scope.spawn(|| work(rig)))));
-            let noticed = noticed.into_inner();
+        // The kinds are mixed, so that one rig computes while others wait for the clock.
+        let mut faults = Vec::new();
+        for fault in Fault::ALL {
+            // Few calls carry data, so a sample can afford more of them.
+            let stride = if fault == Fault::Corruption { stride.div_ceil(8) } else { stride };
+            faults.extend((0..calls.open_to(fault)).step_by(stride).map(|place| (place, fault)));
+        }
+        faults.sort_by_key(|&(place, _)| place);
+        let next = AtomicUsize::new(0);
+        let noticed = Fault::ALL.map(|_| AtomicUsize::new(0));
+        let work = |rig: &Rig| {
+            while let Some(&(place, fault)) = faults.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let trial = rig.try_with(Some((place, fault)));
+                noticed[fault as usize].fetch_add(trial.was_noticed.into(), Ordering::Relaxed);
+            }
+        };
+        thread::scope(|scope| rigs.iter().for_each(|rig| drop(scope.spawn(|| work(rig)))));
+        for (fault, noticed) in Fault::ALL.into_iter().zip(noticed.map(AtomicUsize::into_inner)) {
+            let calls = calls.open_to(fault);
             println!("{cards} cards, {calls} calls, {fault:?}: {noticed} retried or hung");
             assert!(noticed > 0 || fault == Fault::NoMemory, "{fault:?} changed nothing");
         }

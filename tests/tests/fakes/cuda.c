@@ -1,7 +1,8 @@
 // Stands in for NVIDIA's libcuda.so.1: one card of 8 GiB, which copies memory but runs no kernel.
 //
 // A function fails with the code in the setting of its name. The other settings are `taken`,
-// the bytes that other programs hold, `driver_version` and `architecture`.
+// the bytes that other programs hold, `driver_version`, `architecture` and `mig`, which makes it a
+// MIG device with that byte throughout its UUID.
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -50,6 +51,7 @@ int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 int cuDeviceGetName(char *name, int len, int device) { snprintf(name, len, "Fake card"); return 0; }
 int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, 0xa0, 16); return 0; }
+int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, setting_or("mig", 0xa0), 16); return 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
     long architecture = setting_or("architecture", 86);
     *value = attribute == 75 ? architecture / 10 : attribute == 76 ? architecture % 10 : 4;

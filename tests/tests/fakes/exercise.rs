@@ -5,7 +5,8 @@ use cuzk_gpu::driver::{Driver, Queue, Span};
 
 /// Sends bytes to the device, zeroes half of them on another queue, and reads them back.
 pub fn round_trip<D: Driver>(driver: &D) -> Result<()> {
-    let (buffer, mut staging) = (driver.allocate(16)?, driver.staging(16)?);
+    let buffer = driver.allocate(16)?;
+    let mut staging = driver.staging(16)?;
     let span = |offset, len| Span { buffer: &buffer, offset, len };
     let finish = |queue| driver.wait(&driver.record(queue)?);
     staging.as_mut().copy_from_slice(b"sixteen letters!");

@@ -24,7 +24,9 @@ impl Missing {
 
     fn scan(file: File) -> io::Result<Self> {
         let mut reader = BufReader::with_capacity(BUFFER_BYTES, file);
-        let (mut missing, mut at, mut block) = (Self(Vec::new()), 0u64, Vec::new());
+        let mut missing = Self(Vec::new());
+        let mut at = 0u64;
+        let mut block = Vec::new();
         while missing.0.len() < MAX_HOLES && !reader.fill_buf()?.is_empty() {
             block.clear();
             let length = reader.by_ref().take(BLOCK).read_to_end(&mut block)? as u64;
@@ -51,7 +53,8 @@ impl Missing {
     }
 
     fn remove(&mut self, span: &Range<u64>) {
-        let (before, after) = (0..span.start, span.end..u64::MAX);
+        let before = 0..span.start;
+        let after = span.end..u64::MAX;
         self.0 = self.within(&before).chain(self.within(&after)).collect();
     }
 
@@ -101,7 +104,8 @@ impl Draft {
         let mut source = BufReader::with_capacity(BUFFER_BYTES, source.take(end - span.start));
         let mut at = span.start;
         while let bytes @ [_, ..] = source.fill_buf().map_err(Broken::Source)? {
-            let (length, read) = (bytes.len(), at..at + bytes.len() as u64);
+            let length = bytes.len();
+            let read = at..at + bytes.len() as u64;
             for gap in self.missing.within(&read) {
                 let part = &bytes[(gap.start - at) as usize..(gap.end - at) as usize];
                 self.file.write_all_at(part, gap.start).map_err(Broken::Disk)?;

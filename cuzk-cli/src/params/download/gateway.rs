@@ -69,7 +69,8 @@ impl Gateway {
     /// One that lacks a file may well have the next.
     pub fn forgive(&mut self) {
         let is_far_off = self.ready_at > Instant::now() + LONGEST_WAIT;
-        (self.fruitless, self.refuses_ranges) = (0, false);
+        self.fruitless = 0;
+        self.refuses_ranges = false;
         self.given_up = self.given_up.take().filter(|_| is_far_off);
     }
 

@@ -26,7 +26,8 @@ fn reply(status: &str, headers: &str, length: usize, sent: &[u8]) -> Vec<u8> {
 
 /// Honours the range's start, and hangs up after `most` bytes.
 fn part(start: usize, most: usize) -> Vec<u8> {
-    let (size, rest) = (BODY.len(), BODY.get(start..).unwrap_or_default());
+    let size = BODY.len();
+    let rest = BODY.get(start..).unwrap_or_default();
     let range = format!("Content-Range: bytes {start}-{}/{size}\r\n", size - 1);
     match start {
         0 => reply("200 OK", "", size, &rest[..most.min(size)]),
@@ -96,7 +97,8 @@ struct Rig {
 
 impl Rig {
     fn new(size: usize, answer: impl Fn(usize, usize) -> Vec<u8> + Send + 'static) -> Self {
-        let ((addresses, starts), folder) = (serve(size, answer), tempfile::tempdir().unwrap());
+        let (addresses, starts) = serve(size, answer);
+        let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("key.params");
         let file = [Entry { label: "key".to_owned(), path, data: &DATA }];
         Self { addresses, folder, file, starts }
@@ -195,7 +197,8 @@ fn nothing_is_asked_for_if_the_disk_is_too_small() {
 
 #[test]
 fn two_fetches_at_once_download_once() {
-    let (rig, both) = (Rig::new(BODY.len(), |_, start| part(start, 100_000)), Barrier::new(2));
+    let rig = Rig::new(BODY.len(), |_, start| part(start, 100_000));
+    let both = Barrier::new(2);
     let fetch = || {
         // Both find the file missing before either takes the lock.
         let first_look = std::sync::Once::new();

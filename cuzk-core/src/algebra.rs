@@ -1,0 +1,8 @@
+//! The groups and the evaluation domains of BLS12-381.
+
+mod curve;
+mod domain;
+
+pub use self::curve::{Curve, GroupId};
+pub use self::domain::{geometric_series, reversed, root_of_unity};
+pub(crate) use self::domain::{inverse, lagrange_at};

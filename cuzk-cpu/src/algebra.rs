@@ -1,0 +1,8 @@
+//! Field and curve arithmetic, one element at a time.
+
+pub(crate) mod affine;
+pub(crate) mod field;
+pub(crate) mod pairs;
+mod powers;
+
+pub(crate) use self::powers::reversed_powers;
