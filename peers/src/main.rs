@@ -91,7 +91,8 @@ where
     let key = open_key(&options.key)?;
     let load_seconds = started.elapsed().as_secs_f64();
 
-    let (mut prove_seconds, mut bytes) = (Vec::new(), Vec::new());
+    let mut prove_seconds = Vec::new();
+    let mut bytes = Vec::new();
     for _ in 0..options.runs {
         let started = Instant::now();
         let circuit = |(k, vanilla)| {

@@ -58,14 +58,18 @@ impl Circuit<Scalar> for Chain {
 }
 
 fn main() -> Result<()> {
-    let (options, log, began) = (Options::parse(), Log::start()?, Instant::now());
-    let (key, loading) = (open_key(&options.key)?, began.elapsed());
+    let options = Options::parse();
+    let log = Log::start()?;
+    let began = Instant::now();
+    let key = open_key(&options.key)?;
+    let loading = began.elapsed();
     let verifier = prepare_verifying_key(&VerifyingKey::<Bls12>::read(File::open(&options.key)?)?);
     let time = |count: u8| {
         let began = Instant::now();
         let chains: Vec<_> = (1..=count).map(|seed| Chain::new(seed, options.hashes)).collect();
         let [r, s] = [3, 5].map(|value| vec![Scalar::from(value); chains.len()]);
-        let (proofs, time) = (create_proof_batch(chains.clone(), &key, r, s)?, began.elapsed());
+        let proofs = create_proof_batch(chains.clone(), &key, r, s)?;
+        let time = began.elapsed();
         for (proof, chain) in proofs.iter().zip(&chains) {
             let is_good = verify_proof(&verifier, proof, &chain.inputs())?;
             ensure!(is_good, "a proof does not verify; is the key for {} hashes?", options.hashes);
@@ -73,7 +77,9 @@ fn main() -> Result<()> {
         Ok(time)
     };
     // The first proof pays for opening the card, which cuzk counts as loading.
-    let (first, one, many) = (time(1)?, time(1)?, time(options.proofs)?);
+    let first = time(1)?;
+    let one = time(1)?;
+    let many = time(options.proofs)?;
     log.check_no_warning()?;
     println!(
         "{}: load {loading:.2?}, first proof {first:.2?}, one proof {one:.2?}, {} proofs {many:.2?}",
