@@ -31,7 +31,7 @@ fn compile_all() -> Result<()> {
     let shared = &shared;
     let architectures = &architectures;
     thread::scope(|scope| {
-        let units = ["scalar", "g1", "g2"]
+        let units = ["scalar", "g1", "g2", "hash"]
             .map(|unit| scope.spawn(move || compile(unit, out, shared, architectures)));
         units
             .into_iter()

@@ -122,6 +122,12 @@ impl Scheduler {
         self.shared.look(|state| state.has_devices())
     }
 
+    /// One of those provers, for work that is no job.
+    pub fn ordinary_prover(&self) -> Option<Arc<dyn Prover>> {
+        let worker = self.shared.look(|state| state.ordinary_worker())?;
+        Some(self.shared.provers[worker].clone())
+    }
+
     /// What the scheduler is doing now.
     pub fn status(&self) -> Status {
         let mut status = self.shared.look(|state| state.status());

@@ -48,6 +48,17 @@ impl DeviceArgs {
         options
     }
 
+    /// The daemon's configuration, with these options in place of its own.
+    pub fn config(&self) -> Result<Config> {
+        let mut overrides = Overrides::default();
+        overrides.backend = Some(self.backend).filter(|&backend| backend != BackendChoice::Auto);
+        overrides.device = self.device;
+        overrides.vram_limit = self.vram_limit.map(|limit| limit.as_u64());
+        overrides.portable_arithmetic = self.portable_arithmetic;
+        overrides.kernel_cache = kernel_cache();
+        Ok(Config::load(overrides)?)
+    }
+
     pub fn open(&self) -> Result<Arc<dyn Prover>> {
         let _span = info_span!("open_device").entered();
         ignored_variables().iter().for_each(|warning| note(format_args!("warning: {warning}")));

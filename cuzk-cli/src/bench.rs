@@ -1,4 +1,4 @@
-//! `cuzk bench`: whole proofs from request bytes to verified proof, a mixed load, or one kernel.
+//! `cuzk bench`: whole proofs from request bytes to verified proof, a mixed load, trees or one kernel.
 
 mod kernels;
 mod keys;
@@ -10,6 +10,7 @@ mod report;
 mod room;
 mod run;
 mod settings;
+mod trees;
 mod workload;
 
 use std::num::NonZeroUsize;
@@ -93,6 +94,8 @@ enum Other {
     },
     /// Time inverse number-theoretic transforms, with the values on the device
     Ntt(kernels::Sizes),
+    /// Time all the hashing of a sector's trees, with the inputs in memory
+    Trees(trees::Trees),
 }
 
 impl Bench {
@@ -102,6 +105,7 @@ impl Bench {
             Some(Other::Msm { sizes, g2: false }) => sizes.run(kernels::Kind::MsmG1),
             Some(Other::Msm { sizes, g2: true }) => sizes.run(kernels::Kind::MsmG2),
             Some(Other::Ntt(sizes)) => sizes.run(kernels::Kind::Ntt),
+            Some(Other::Trees(trees)) => trees.run(),
             None => run::run(&self),
         }
     }

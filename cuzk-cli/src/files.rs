@@ -11,15 +11,19 @@ use tempfile::NamedTempFile;
 
 use crate::terminal::give_up_stdout;
 
-/// The longest proof, an aggregate of 128, is 23 KB.
-const MAX_PROOF_BYTES: usize = 1 << 20;
+/// The longest proof, an aggregate of 128, is 23 KB. The output of pre-commit phase 1 is shorter.
+const MAX_SMALL_BYTES: u64 = 1 << 20;
 
 pub fn read_request(path: &Path) -> Result<Vec<u8>> {
     read(path, "request", MAX_REQUEST_BYTES as u64)
 }
 
 pub fn read_proof(path: &Path) -> Result<Vec<u8>> {
-    read(path, "proof", MAX_PROOF_BYTES as u64)
+    read(path, "proof", MAX_SMALL_BYTES)
+}
+
+pub fn read_phase1_output(path: &Path) -> Result<Vec<u8>> {
+    read(path, "output of phase 1", MAX_SMALL_BYTES)
 }
 
 fn read(path: &Path, what: &str, limit: u64) -> Result<Vec<u8>> {

@@ -21,6 +21,7 @@ mod serve;
 mod service;
 mod terminal;
 mod timeline;
+mod trees;
 mod verify;
 
 use std::process::ExitCode;
@@ -51,7 +52,7 @@ enum Command {
     Params(params::Params),
     /// Make up a request for the real circuit, without sealing a sector
     Fixture(params::Fixture),
-    /// Measure whole proofs, or one kernel
+    /// Measure whole proofs, trees or one kernel
     Bench(Box<bench::Bench>),
     /// Run the daemon that Curio calls
     Serve(serve::Serve),
@@ -59,8 +60,12 @@ enum Command {
     Status(serve::Status),
     /// Prove for lotus-miner, as a remote worker
     LotusWorker(Box<lotus::LotusWorker>),
-    /// Prove for Damocles, as an external processor
+    /// Prove or build trees for Damocles, as an external processor
     Processor(processor::Processor),
+    /// Do a sector's pre-commit phase 2, by hand or as `lotus-worker run --external-pc2`
+    Precommit2(trees::Precommit2),
+    /// Make a lost or damaged tree-r-last again, from the sealed file
+    RebuildTree(trees::RebuildTree),
     /// Show the memory and GPUs that this process may use
     Memcheck(machine::Memcheck),
     /// Try the devices, keys and configuration as `serve` would, and say what to mend
@@ -91,6 +96,8 @@ fn main() -> ExitCode {
         Command::Status(command) => command.run(),
         Command::LotusWorker(command) => command.run(),
         Command::Processor(command) => command.run(),
+        Command::Precommit2(command) => command.run(),
+        Command::RebuildTree(command) => command.run(),
         Command::Memcheck(command) => command.run(),
         Command::Doctor(command) => command.run(),
         Command::Completions { shell } => {

@@ -44,9 +44,13 @@ impl ServiceArgs {
         let Some(config) = self.config()? else {
             return Ok(Service::at(self.daemon.as_deref().unwrap_or_default())?);
         };
-        // This very program, even once an upgrade has replaced its file.
-        let mut serve = Command::new("/proc/self/exe");
-        serve.arg0("cuzk").arg("serve").args(self.options.words());
-        Ok(Service::shared(Launcher::new(serve, &config)?)?)
+        Ok(Service::shared(Launcher::new(self.this_program(&["serve"]), &config)?)?)
+    }
+
+    /// This very program with the same options, even once an upgrade has replaced its file.
+    pub fn this_program(&self, command: &[&str]) -> Command {
+        let mut program = Command::new("/proc/self/exe");
+        program.arg0("cuzk").args(command).args(self.options.words());
+        program
     }
 }

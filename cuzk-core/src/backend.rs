@@ -5,23 +5,27 @@
 
 mod circuits;
 mod hardware;
+mod hashes;
 mod setup;
 mod sums;
 mod transforms;
 
 pub use self::circuits::Circuits;
 pub use self::hardware::{Device, DeviceMemory, Hardware};
+pub use self::hashes::{Grouping, Hashes, Node, check_preimages};
 pub use self::setup::Setup;
 pub use self::sums::{Placement, Sums};
 pub use self::transforms::{Coefficients, CosetEvaluations, Evaluations, Transforms};
-pub use crate::algebra::{Curve, GroupId, geometric_series, reversed, root_of_unity};
+pub use crate::algebra::{
+    Curve, GroupId, Poseidon, Radix, Schedule, geometric_series, reversed, root_of_unity,
+};
 pub use crate::circuit::{Bitmap, Matrix, Section, Selection, SparseRows, Term};
 pub use crate::keyfile::Points;
 
-/// The arithmetic of Groth16 on one device. Any type that implements the five traits is one.
+/// The arithmetic of Groth16 and of trees on one device. Any type that implements the six traits is one.
 ///
 /// Methods may only enqueue their work; those that return host data wait for it. Unless a method
 /// says otherwise, it is called from one thread at a time, inside the rayon pool that it should use.
-pub trait Backend: Hardware + Transforms + Circuits + Sums + Setup {}
+pub trait Backend: Hardware + Transforms + Circuits + Sums + Setup + Hashes {}
 
-impl<B: Hardware + Transforms + Circuits + Sums + Setup> Backend for B {}
+impl<B: Hardware + Transforms + Circuits + Sums + Setup + Hashes> Backend for B {}

@@ -5,6 +5,7 @@
 
 mod algebra;
 mod circuits;
+mod hashes;
 mod memory;
 mod setup;
 mod simd;

@@ -10,7 +10,7 @@ mod ifma;
 mod lanes;
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) use self::lanes::transform;
+pub(crate) use self::lanes::{hash, transform};
 use crate::algebra::affine::Affine;
 use crate::algebra::field::{Coordinate, Fp, Fp2};
 use crate::algebra::pairs::Pair;

@@ -33,6 +33,7 @@ fn fatbin(unit: Unit) -> &'static [u8] {
         Unit::Scalar => include_bytes!(concat!(env!("OUT_DIR"), "/scalar.fatbin")),
         Unit::G1 => include_bytes!(concat!(env!("OUT_DIR"), "/g1.fatbin")),
         Unit::G2 => include_bytes!(concat!(env!("OUT_DIR"), "/g2.fatbin")),
+        Unit::Hash => include_bytes!(concat!(env!("OUT_DIR"), "/hash.fatbin")),
     }
 }
 

@@ -102,7 +102,7 @@ pub(crate) fn json<'a, T: Deserialize<'a>>(what: &str, bytes: &'a [u8]) -> Check
             serde_json::error::Category::Data => "has a missing or wrong field",
             _ => "is malformed JSON",
         };
-        format!("{what} {fault} ({}); make or copy the request again", quote(error))
+        format!("{what} {fault} ({}); make or copy it again", quote(error))
     })
 }
 

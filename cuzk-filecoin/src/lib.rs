@@ -40,6 +40,7 @@ mod snap;
 mod submission;
 #[cfg(test)]
 mod tests;
+mod trees;
 
 pub use aggregate::Srs;
 pub use circuit::{CircuitId, Kind};
@@ -63,4 +64,5 @@ pub mod parts {
         Evidence, Failure, Finding, Outage, PARALLEL_READS, Place, READ_LIMIT, Replica, Reply,
         SectorReader, Source, Symptom, Trouble, sound,
     };
+    pub use crate::trees::{TreeBuilder, Update, phase1_output, wait_for_room};
 }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use cuzk_batch::{Config, Job, Loaded, Priority, Proved, Scheduler, Ticket};
 use cuzk_core::{Progress, Prover, VerifyingKey};
 use futures::executor::block_on;
+use parking_lot::Mutex;
 
 pub use self::error::ProofError;
 pub use self::post::{PostTask, Submit};
@@ -44,6 +45,8 @@ pub struct FilecoinProver {
     scheduler: Scheduler,
     keys: Arc<KeyStore>,
     reader: SectorReader,
+    /// Held while a sector's trees are built, since each sector takes its own 3 GiB.
+    building_trees: Mutex<()>,
 }
 
 /// A request, with the keys that it needs.
@@ -95,7 +98,12 @@ impl FilecoinProver {
 #[doc(hidden)]
 impl FilecoinProver {
     pub fn with_store(scheduler: Scheduler, keys: Arc<KeyStore>) -> Self {
-        Self { scheduler, keys, reader: SectorReader::new(READ_LIMIT) }
+        Self {
+            scheduler,
+            keys,
+            reader: SectorReader::new(READ_LIMIT),
+            building_trees: Mutex::default(),
+        }
     }
 
     pub fn scheduler(&self) -> &Scheduler {

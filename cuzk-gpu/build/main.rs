@@ -17,10 +17,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let units = [
         ("prelude", "prelude".to_owned()),
-        ("ptx", "fields/ptx".to_owned()),
+        ("ptx", "fields/ptx fields/ptx_sum".to_owned()),
         ("scalar", SCALAR.to_owned()),
         ("g1", format!("fields/fp fields/invert curves/g1 {CURVE} setup/scale")),
         ("g2", format!("fields/fp fields/invert curves/g2 {CURVE}")),
+        ("hash", "fields/fr hashes/poseidon".to_owned()),
     ];
     let (mut modules, mut lists) = (BTreeMap::new(), String::new());
     for (unit, files) in units {

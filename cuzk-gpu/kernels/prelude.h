@@ -5,7 +5,7 @@
 // BARRIER, PREFETCH, GROUP_SIZE, CURVE_GROUP_SIZE, the thread indices, the atomics and the bit
 // functions. After it, the driver defines, for fully reduced Montgomery residues:
 //
-//   fr_add, fr_sub, fr_mul, fr_to_integer
+//   fr_add, fr_sub, fr_mul, fr_square, fr_to_integer
 //   fr_mul_stored (a * b, given b / 2^128 and b, whose residues add up to less than the modulus)
 //   fr_mul_limb (a * b / 2^32, for an integer b below 2^31)
 //   fp_add, fp_sub, fp_mul, fp_square, fp_mul_add (a * b + c * d)
@@ -14,6 +14,13 @@
 // A loose residue may be up to twice the modulus, which saves a product its last subtraction, and
 // fp_tighten reduces it. It can be a factor of any product in Fp. It can also be the first
 // argument of fp_sub, whose result is then loose.
+//
+// It also defines fr_sum, a sum of products that starts as {0} and is reduced once, at the end:
+//
+//   fr_sum_add (adds a * b; up to seven times), then fr_sum_reduce (the sum / R, plus an addend)
+//   fr_sum_add_small (adds a * b, for an integer b below 2^48; up to twelve times),
+//     then fr_sum_reduce_small (the sum / 2^64)
+//   fr_add_loose (a + b unreduced, which can be a factor of fr_sum_add, or the addend)
 
 // A kernel's parameter that the host gives as a `bool`.
 typedef uint flag;

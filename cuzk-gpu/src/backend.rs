@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use blstrs::{G1Projective, Scalar};
 use cuzk_core::backend::{
-    Circuits, Coefficients, CosetEvaluations, Curve, Evaluations, Hardware, Matrix, Points,
-    Selection, Setup, SparseRows, Sums, Transforms,
+    Circuits, Coefficients, CosetEvaluations, Curve, Evaluations, Grouping, Hardware, Hashes,
+    Matrix, Node, Points, Poseidon, Selection, Setup, SparseRows, Sums, Transforms,
 };
 use cuzk_core::{Device, DeviceMemory, Placement, Result, SelfTest, Shape, Witness};
 use ff::Field;
@@ -17,13 +17,14 @@ use crate::card::{Card, watch_while_idle};
 use crate::circuit::matrices::{Matrices, Use};
 use crate::circuit::witness::DeviceWitness;
 use crate::driver::Driver;
+use crate::memory::{Cache, Kind};
 use crate::setup::{butterflies, multiples, scale};
 use crate::sums::bases::Bases;
 use crate::sums::vector_sum;
 use crate::sums::witnesses::witness_sums;
 use crate::transforms::vector::{Home, Merge, Vector};
 use crate::transforms::{Roots, half_difference};
-use crate::{FieldId, FieldOp, Options, probe};
+use crate::{FieldId, FieldOp, Options, hashes, probe};
 
 /// The buckets of a witness can do with half the memory of its wide values, and at least this.
 const LEAST_BUCKET_BYTES: usize = 512 << 10;
@@ -34,6 +35,7 @@ const DENSE_SHARE: usize = 8;
 pub struct Gpu<D: Driver> {
     _idle_watch: Background<()>,
     roots: Roots<D>,
+    hash_buffers: Arc<Cache<D>>,
     card: Arc<Card<D>>,
 }
 
@@ -42,7 +44,8 @@ impl<D: Driver> Gpu<D> {
     pub fn new(driver: D, options: &Options) -> Result<Self> {
         let card = Arc::new(Card::new(driver, options)?);
         let roots = Roots::new(&card)?;
-        Ok(Self { _idle_watch: watch_while_idle(card.clone())?, roots, card })
+        let hash_buffers = card.memory.new_cache(Kind::Points);
+        Ok(Self { _idle_watch: watch_while_idle(card.clone())?, roots, hash_buffers, card })
     }
 
     /// Applies `op` to each pair of elements, given as Montgomery limbs as blst keeps them.
@@ -264,5 +267,18 @@ impl<D: Driver> Setup for Gpu<D> {
         count: usize,
     ) -> Result<Vec<u8>> {
         self.with_card(|card| scale::combine_points(card, points, rows, coefficients, count))
+    }
+}
+
+impl<D: Driver> Hashes for Gpu<D> {
+    fn hash(
+        &self,
+        poseidon: &Poseidon,
+        grouping: Grouping,
+        nodes: &[Node],
+        digests: &mut [Node],
+    ) -> Result<()> {
+        let kept = &self.hash_buffers;
+        self.with_card(|card| hashes::hash(card, kept, poseidon, grouping, nodes, digests))
     }
 }

@@ -34,11 +34,13 @@ pub enum Unit {
     G1,
     /// The same for G2.
     G2,
+    /// Poseidon, whose groups have the size of a curve kernel's.
+    Hash,
 }
 
 impl Unit {
     /// Every unit.
-    pub const ALL: [Self; 3] = [Self::Scalar, Self::G1, Self::G2];
+    pub const ALL: [Self; 4] = [Self::Scalar, Self::G1, Self::G2, Self::Hash];
 
     pub(crate) fn of<G: Curve>() -> Self {
         match G::ID {
@@ -53,6 +55,7 @@ impl Unit {
             Self::Scalar => include_str!(concat!(env!("OUT_DIR"), "/scalar.h")),
             Self::G1 => include_str!(concat!(env!("OUT_DIR"), "/g1.h")),
             Self::G2 => include_str!(concat!(env!("OUT_DIR"), "/g2.h")),
+            Self::Hash => include_str!(concat!(env!("OUT_DIR"), "/hash.h")),
         }
     }
 
@@ -62,6 +65,7 @@ impl Unit {
             Self::Scalar => SCALAR_KERNELS,
             Self::G1 => G1_KERNELS,
             Self::G2 => G2_KERNELS,
+            Self::Hash => HASH_KERNELS,
         };
         names.iter().map(move |name| self.kernel(name))
     }

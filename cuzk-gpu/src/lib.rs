@@ -8,6 +8,7 @@ mod background;
 mod card;
 mod circuit;
 pub mod driver;
+mod hashes;
 mod kernels;
 mod memory;
 mod options;

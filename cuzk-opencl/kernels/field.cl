@@ -15,6 +15,9 @@
 #define FACTOR 0xffffffffu
 #define DIGIT_BITS 29
 #include "montgomery.cl"
+#include "sum.cl"
+
+INLINE fr fr_square(fr a) { return fr_mul(a, a); }
 
 INLINE fr fr_mul_stored(fr a, fr shifted_b, fr b) { return fr_mul(a, b); }
 

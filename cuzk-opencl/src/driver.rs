@@ -64,7 +64,7 @@ impl OpenClDriver {
         let trials = TrialQueue::new(&context).map_err(&opening)?;
         let compiler = Compiler { context: &context, device: handle, options };
         let scalar = compiler.build(&[Unit::Scalar], 256)?;
-        let curve = compiler.build(&[Unit::G1, Unit::G2], 128)?;
+        let curve = compiler.build(&[Unit::G1, Unit::G2, Unit::Hash], 128)?;
         let reserve = if is_gpu(&handle) { GPU_RESERVE } else { 0 };
         let properties = Properties {
             total_memory: handle.global_mem_size().map_err(&opening)?,

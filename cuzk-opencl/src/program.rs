@@ -17,6 +17,7 @@ use crate::{is_gpu, unavailable};
 const DIALECT: &str = include_str!("../kernels/dialect.cl");
 const FIELDS: &str = include_str!("../kernels/field.cl");
 const MONTGOMERY: &str = include_str!("../kernels/montgomery.cl");
+const SUM: &str = include_str!("../kernels/sum.cl");
 const ZERO: &str = include_str!("../kernels/zero.cl");
 
 /// The PCI vendor number.
@@ -73,7 +74,9 @@ impl Compiler<'_> {
         let arithmetic = if takes_ptx && !self.options.portable_arithmetic {
             PTX_ARITHMETIC
         } else {
-            &FIELDS.replace("#include \"montgomery.cl\"", MONTGOMERY)
+            &FIELDS
+                .replace("#include \"montgomery.cl\"", MONTGOMERY)
+                .replace("#include \"sum.cl\"", SUM)
         };
         let source = [DIALECT, PRELUDE, arithmetic, unit.source()].concat();
         let on_gpu = if is_gpu(device) { "-DON_GPU" } else { "" };

@@ -1,4 +1,4 @@
-//! MSM, NTT, witnesses and whole proofs, with every backend present side by side.
+//! MSM, NTT, Poseidon, witnesses and whole proofs, with every backend present side by side.
 //!
 //! Inputs are made on first use, so that a filter pays only for what it picks.
 
@@ -10,10 +10,11 @@ use blst::{MultiPoint, blst_p1_affine};
 use blstrs::G1Affine;
 use criterion::measurement::WallTime;
 use criterion::{BatchSize, BenchmarkGroup, Criterion, SamplingMode};
-use cuzk_core::backend::GroupId;
+use cuzk_core::backend::{GroupId, Grouping};
 use cuzk_core::{Destination, Progress, Relation, Synthesis, Task, Trapdoor, Witness};
 use cuzk_filecoin::{Request, Submission, fixture, reference};
 use cuzk_tests::backends::BACKENDS;
+use cuzk_tests::hashes::instance;
 use cuzk_tests::inputs::{KnownPoints, Layout, Point, Scalars};
 use cuzk_tests::subject::Subject;
 use futures::executor::block_on;
@@ -35,6 +36,9 @@ fn main() {
         msm(criterion, &backends, GroupId::G1, log_size);
         msm(criterion, &backends, GroupId::G2, log_size - 2);
         ntt(criterion, &backends, log_size);
+    }
+    for arity in [2, 8, 11] {
+        hashes(criterion, &backends, arity);
     }
     for id in ["wpost-2k", "winning-2k", "porep-2k", "porep-512m"] {
         let request = LazyCell::new(|| Request::from_submission(&submission(id)).unwrap());
@@ -93,6 +97,33 @@ fn ntt(criterion: &mut Criterion, backends: &Backends, log_size: u32) {
             bencher.iter(|| run().unwrap());
         });
     }
+}
+
+/// From host memory to host memory.
+fn hashes(criterion: &mut Criterion, backends: &Backends, arity: usize) {
+    const COUNT: usize = 1 << 16;
+    let values = LazyCell::new(|| Scalars::Random.draw(0, arity * COUNT));
+    let nodes = LazyCell::new(|| Arc::new(values.iter().map(|it| it.to_bytes_le()).collect()));
+    let expected = LazyCell::new(|| instance(arity).by_neptune(&values));
+    let mut group = group(criterion, format!("poseidon-{arity}"));
+    for (name, subject) in backends {
+        group.bench_function(*name, |bencher| {
+            let poseidon = &instance(arity).poseidon;
+            let nodes = &*nodes;
+            let expected = &*expected;
+            bencher.iter(|| {
+                let digests = vec![[0; 32]; COUNT];
+                let prover = subject.prover();
+                let call =
+                    prover.hash(poseidon.clone(), Grouping::Siblings, Arc::clone(nodes), digests);
+                assert!(block_on(call).unwrap() == *expected);
+            });
+        });
+    }
+    group.bench_function("neptune-cpu", |bencher| {
+        let values = &*values;
+        bencher.iter(|| instance(arity).by_neptune(values));
+    });
 }
 
 fn witness<'a>(criterion: &mut Criterion, id: &str, request: &dyn Fn() -> &'a Request) {

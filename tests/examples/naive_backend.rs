@@ -9,8 +9,9 @@ use std::time::Duration;
 use blstrs::{G1Projective as G1, Scalar};
 use clap::Parser;
 use cuzk_core::backend::{
-    Circuits, Coefficients, CosetEvaluations, Curve, Evaluations, Hardware, Matrix, Points,
-    Selection, Setup, SparseRows, Sums, Transforms, geometric_series, reversed, root_of_unity,
+    Circuits, Coefficients, CosetEvaluations, Curve, Evaluations, Grouping, Hardware, Hashes,
+    Matrix, Node, Points, Poseidon, Selection, Setup, SparseRows, Sums, Transforms,
+    check_preimages, geometric_series, reversed, root_of_unity,
 };
 use cuzk_core::{Device, DeviceMemory, Error, Placement, Result, SelfTest, Shape, Witness};
 use cuzk_tests::backends::{Configuration, Open};
@@ -212,6 +213,18 @@ impl Setup for Naive {
             }
         }
         Ok(encode(sums))
+    }
+}
+
+impl Hashes for Naive {
+    fn hash(&self, hash: &Poseidon, by: Grouping, nodes: &[Node], out: &mut [Node]) -> Result<()> {
+        check_preimages(hash, nodes, out)?;
+        let [between, within] = by.strides(hash.arity(), out.len());
+        for (i, digest) in out.iter_mut().enumerate() {
+            let element = |j| Scalar::from_repr_vartime(nodes[i * between + j * within]);
+            *digest = hash.hash(|j| element(j).unwrap_or_default()).to_repr();
+        }
+        Ok(())
     }
 }
 

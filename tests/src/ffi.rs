@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cuzk_filecoin::api::{
-    PoStType, PrivateReplicaInfo, PublicReplicaInfo, RegisteredPoStProof, SectorId, post,
+    PoStType, PrivateReplicaInfo, PublicReplicaInfo, RegisteredPoStProof, RegisteredSealProof,
+    SectorId, post,
 };
 use cuzk_filecoin::parts::post_proof;
-use cuzk_filecoin::reference::{self, Sample};
+use cuzk_filecoin::reference::{self, Labelled, Sample, Staged};
 use cuzk_filecoin::{Kind, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -35,6 +36,7 @@ enum Call {
     Seal { number: u64 },
     Commit { number: u64 },
     Update { number: u64 },
+    TreeTasks {},
     Challenges { proof: u64, randomness: [u8; 32], sectors: Vec<Sector> },
     Vanilla { proof: u64, sector: Sector, leaves: Vec<u64> },
     VerifyPost { proof: u64, randomness: [u8; 32], sectors: Vec<Sector>, bytes: String },
@@ -46,6 +48,34 @@ fn registered(number: u64) -> Result<RegisteredPoStProof> {
     found.ok().context("no PoSt has that number")
 }
 
+/// Damocles's tasks for sealing a sector and then updating it, with the library's own outputs.
+fn tree_tasks() -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
+    let data = &mut cuzk_tests::inputs::seeded(1);
+    let Labelled { sector: old, phase1, comm_r, .. } =
+        Labelled::new(RegisteredSealProof::StackedDrg2KiBV1_1, data)?;
+    old.pre_commit(phase1.clone())?;
+    let Staged { sector: new, encoded, .. } = Staged::new(&old, data)?;
+    old.undo_trees()?;
+    let tasks = json!({
+        "pc2": { "pc1out": phase1, "cache_dir": old.cache(), "sealed_file": old.replica() },
+        "pc2_output": {
+            "registered_proof": phase1.registered_proof, "comm_r": comm_r, "comm_d": phase1.comm_d,
+        },
+        "snap_encode": {
+            "registered_proof": "StackedDrg2KiBV1", "piece_infos": new.pieces,
+            "new_replica_path": new.replica(), "new_cache_path": new.cache(),
+            "sector_path": old.replica(), "sector_cache_path": old.cache(),
+            "staged_data_path": new.data(),
+        },
+        "snap_encode_output": {
+            "comm_r_new": encoded.comm_r_new, "comm_r_last_new": encoded.comm_r_last_new,
+            "comm_d_new": encoded.comm_d_new,
+        },
+    });
+    let _ = [old.folder.keep(), new.folder.keep()];
+    Ok(tasks)
+}
+
 fn answer(call: Call) -> Result<Value> {
     let sealed = |sample, number| reference::seal(sample, MINER, number);
     Ok(match call {
@@ -55,6 +85,7 @@ fn answer(call: Call) -> Result<Value> {
         }
         Call::Commit { number } => BASE64_STANDARD.encode(sealed(Sample::Porep, number)?).into(),
         Call::Update { number } => BASE64_STANDARD.encode(sealed(Sample::Snap, number)?).into(),
+        Call::TreeTasks {} => tree_tasks().map_err(|cause| anyhow!(cause))?,
         Call::Challenges { proof, randomness, sectors } => {
             let numbers: Vec<SectorId> = sectors.iter().map(|it| it.number.into()).collect();
             let proof = registered(proof)?;

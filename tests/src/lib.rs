@@ -4,6 +4,7 @@
 pub mod backends;
 mod cases;
 pub mod circuits;
+pub mod hashes;
 pub mod inputs;
 pub mod runner;
 pub mod subject;

@@ -40,7 +40,7 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
 /// The modules of these crates, each of which may use only those before it.
 const LAYERS: [(&str, &str); 2] = [
     ("cuzk-core/src", "error host algebra circuit keyfile backend setup groth16 runtime"),
-    ("cuzk-cpu/src", "memory algebra simd transforms sums circuits setup"),
+    ("cuzk-cpu/src", "memory algebra simd transforms sums circuits setup hashes"),
 ];
 
 const MAX_LINES: usize = 600;

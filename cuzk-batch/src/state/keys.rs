@@ -150,6 +150,12 @@ impl State {
         self.workers.iter().any(|worker| worker.role == role && worker.is_in_service())
     }
 
+    /// The first prover that ordinary jobs may go to.
+    pub fn ordinary_worker(&self) -> Option<usize> {
+        let role = self.ordinary_role()?;
+        self.workers.iter().position(|worker| worker.role == role && worker.is_in_service())
+    }
+
     pub fn has_devices(&self) -> bool {
         self.ordinary_role().is_some()
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use blstrs::G1Projective as G1;
 use cuzk_core::backend::{
-    Circuits, Coefficients, CosetEvaluations, Curve, Evaluations, Hardware, Matrix, Points,
-    Selection, Setup, SparseRows, Sums, Transforms,
+    Circuits, Coefficients, CosetEvaluations, Curve, Evaluations, Grouping, Hardware, Hashes,
+    Matrix, Node, Points, Poseidon, Selection, Setup, SparseRows, Sums, Transforms,
 };
 use cuzk_core::{Device, DeviceMemory, Error, Placement, Result, Scalar, SelfTest, Shape, Witness};
 use cuzk_cpu::Cpu;
@@ -218,5 +218,11 @@ impl Setup for Faulty {
         count: usize,
     ) -> Result<Vec<u8>> {
         self.cpu.combine_points(points, rows, coefficients, count)
+    }
+}
+
+impl Hashes for Faulty {
+    fn hash(&self, hash: &Poseidon, by: Grouping, nodes: &[Node], out: &mut [Node]) -> Result<()> {
+        self.cpu.hash(hash, by, nodes, out)
     }
 }

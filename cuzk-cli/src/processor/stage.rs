@@ -11,9 +11,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum Stage {
+    Pc2,
+    SnapEncode,
     C2,
     SnapProve,
     WindowPost,
@@ -54,7 +56,7 @@ struct SectorFiles {
     sealed_file: std::path::PathBuf,
 }
 
-fn task_in<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
+pub fn task_in<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Line<T> {
         task: T,
@@ -64,64 +66,71 @@ fn task_in<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
 }
 
 impl Stage {
-    pub fn kind(self) -> Kind {
-        match self {
-            Self::C2 => Kind::Porep,
-            Self::SnapProve => Kind::Snap,
-            Self::WindowPost => Kind::WindowPost,
-            Self::WinningPost => Kind::WinningPost,
-        }
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
-    /// The output for the task in `line`.
-    pub fn prove(self, line: Vec<u8>, service: &Service, sectors: &SectorReader) -> Result<Value> {
-        let mut fields = Submission::new(self.kind());
+    /// What it proves, unless it builds trees.
+    pub fn kind(self) -> Option<Kind> {
         match self {
-            Self::C2 => {
-                let task: CommitTask = task_in(&line)?;
-                fields.vanilla_proof = task.c1out.get().into();
-                fields.miner_id = task.miner_id;
-                fields.sector_number = task.sector_id;
-                drop(line);
-                Ok(json!({ "proof": service.submit(&fields)? }))
-            }
-            Self::SnapProve => {
-                let task: SnapTask = task_in(&line)?;
-                drop(line);
-                fields.registered_proof = task.registered_proof as u64;
-                fields.vanilla_proofs = task.vanilla_proofs;
-                fields.comm_r_old = task.comm_r_old.into();
-                fields.comm_r_new = task.comm_r_new.into();
-                fields.comm_d_new = task.comm_d_new.into();
-                Ok(json!(service.submit(&fields)?))
-            }
-            Self::WindowPost | Self::WinningPost => self.post(task_in(&line)?, service, sectors),
+            Self::Pc2 | Self::SnapEncode => None,
+            Self::C2 => Some(Kind::Porep),
+            Self::SnapProve => Some(Kind::Snap),
+            Self::WindowPost => Some(Kind::WindowPost),
+            Self::WinningPost => Some(Kind::WinningPost),
         }
     }
+}
 
-    fn post(self, task: SectorsTask, service: &Service, sectors: &SectorReader) -> Result<Value> {
-        let SectorsTask { miner_id: miner, proof_type: proof, replicas, seed: randomness } = task;
-        let task = PostTask { proof, miner, randomness, first_partition: 0 };
-        ensure!(task.submission(Vec::new()).kind == self.kind(), "{proof:?} is not this stage's");
-        // The manager repeats a good sector in place of each that it skips, and the map drops those.
-        let replica = |SectorFiles { sector_id, comm_r, cache_dir, sealed_file }| {
-            (sector_id, Replica { comm_r, cache: cache_dir, file: sealed_file })
-        };
-        let vanilla_proofs = sectors.read(&task, &replicas.into_iter().map(replica).collect());
-        match (vanilla_proofs.and_then(|proofs| task.prove(service, proofs)), self) {
-            (Ok(proof), Self::WinningPost) => {
-                Ok(json!({ "proofs": [BASE64_STANDARD.encode(proof)] }))
-            }
-            (Ok(proof), _) => {
-                Ok(json!({ "proofs": [BASE64_STANDARD.encode(proof)], "faults": [] }))
-            }
-            // That is no error. The manager leaves them out and asks again.
-            (Err(ProofError::FaultySectors(faults)), Self::WindowPost) => {
-                let numbers: Vec<u64> = faults.keys().map(|&sector| sector.into()).collect();
-                tracing::warn!("{}", ProofError::FaultySectors(faults));
-                Ok(json!({ "proofs": [], "faults": numbers }))
-            }
-            (Err(error), _) => Err(error.into()),
+/// The output for the task in `line`.
+pub fn prove(
+    kind: Kind,
+    line: Vec<u8>,
+    service: &Service,
+    sectors: &SectorReader,
+) -> Result<Value> {
+    let mut fields = Submission::new(kind);
+    match kind {
+        Kind::Porep => {
+            let task: CommitTask = task_in(&line)?;
+            fields.vanilla_proof = task.c1out.get().into();
+            fields.miner_id = task.miner_id;
+            fields.sector_number = task.sector_id;
+            drop(line);
+            Ok(json!({ "proof": service.submit(&fields)? }))
         }
+        Kind::Snap => {
+            let task: SnapTask = task_in(&line)?;
+            drop(line);
+            fields.registered_proof = task.registered_proof as u64;
+            fields.vanilla_proofs = task.vanilla_proofs;
+            fields.comm_r_old = task.comm_r_old.into();
+            fields.comm_r_new = task.comm_r_new.into();
+            fields.comm_d_new = task.comm_d_new.into();
+            Ok(json!(service.submit(&fields)?))
+        }
+        _ => post(kind, task_in(&line)?, service, sectors),
+    }
+}
+
+fn post(kind: Kind, task: SectorsTask, service: &Service, sectors: &SectorReader) -> Result<Value> {
+    let SectorsTask { miner_id: miner, proof_type: proof, replicas, seed: randomness } = task;
+    let task = PostTask { proof, miner, randomness, first_partition: 0 };
+    ensure!(task.submission(Vec::new()).kind == kind, "{proof:?} is not this stage's");
+    // The manager repeats a good sector in place of each that it skips, and the map drops those.
+    let replica = |SectorFiles { sector_id, comm_r, cache_dir, sealed_file }| {
+        (sector_id, Replica { comm_r, cache: cache_dir, file: sealed_file })
+    };
+    let vanilla_proofs = sectors.read(&task, &replicas.into_iter().map(replica).collect());
+    match (vanilla_proofs.and_then(|proofs| task.prove(service, proofs)), kind) {
+        (Ok(proof), Kind::WinningPost) => Ok(json!({ "proofs": [BASE64_STANDARD.encode(proof)] })),
+        (Ok(proof), _) => Ok(json!({ "proofs": [BASE64_STANDARD.encode(proof)], "faults": [] })),
+        // That is no error. The manager leaves them out and asks again.
+        (Err(ProofError::FaultySectors(faults)), Kind::WindowPost) => {
+            let numbers: Vec<u64> = faults.keys().map(|&sector| sector.into()).collect();
+            tracing::warn!("{}", ProofError::FaultySectors(faults));
+            Ok(json!({ "proofs": [], "faults": numbers }))
+        }
+        (Err(error), _) => Err(error.into()),
     }
 }

@@ -28,4 +28,5 @@ mod server;
 mod soak;
 mod support;
 mod traffic;
+mod trees;
 mod upload;

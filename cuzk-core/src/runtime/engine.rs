@@ -11,7 +11,7 @@ use tracing::Span;
 
 use super::prover::{LoadedKey, Prover};
 use super::queue::{CallQueue, new_pool};
-use crate::backend::{Backend, Device, DeviceMemory, Placement};
+use crate::backend::{Backend, Device, DeviceMemory, Grouping, Node, Placement, Poseidon};
 use crate::circuit::Shape;
 use crate::error::{Error, Result};
 use crate::groth16::{HostKey, Proof, ProvingKey, Task, only_plain_key_proves, prove_tasks};
@@ -196,6 +196,20 @@ impl<B: Backend> Prover for Groth16<B> {
     ) -> Result<Parameters> {
         self.with_backend(move |backend| {
             prepare(backend, &shape, &parameters, trapdoor, &destination, &progress)
+        })
+        .await
+    }
+
+    async fn hash(
+        &self,
+        poseidon: Arc<Poseidon>,
+        grouping: Grouping,
+        nodes: Arc<Vec<Node>>,
+        mut digests: Vec<Node>,
+    ) -> Result<Vec<Node>> {
+        self.with_backend(move |backend| {
+            backend.hash(&poseidon, grouping, &nodes, &mut digests)?;
+            Ok(digests)
         })
         .await
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::backend::{Device, DeviceMemory, Placement};
+use crate::backend::{Device, DeviceMemory, Grouping, Node, Placement, Poseidon};
 use crate::circuit::Shape;
 use crate::error::{Error, Result};
 use crate::groth16::{Proof, Task};
@@ -73,6 +73,16 @@ pub trait Prover: Send + Sync {
         destination: Destination,
         progress: Progress,
     ) -> Result<Parameters>;
+
+    /// Does [`Hashes::hash`](crate::backend::Hashes::hash) in its turn among the proofs, and gives
+    /// `digests` back filled. Nothing checks them.
+    async fn hash(
+        &self,
+        poseidon: Arc<Poseidon>,
+        grouping: Grouping,
+        nodes: Arc<Vec<Node>>,
+        digests: Vec<Node>,
+    ) -> Result<Vec<Node>>;
 
     /// Gives back the device's memory. Keys stay loaded, and take it again when they are used.
     async fn release_memory(&self) -> Result<()>;

@@ -2,6 +2,7 @@
 
 mod limbs;
 mod points;
+mod poseidon;
 mod scalars;
 
 pub(crate) use self::points::{add_groups, decode_group};

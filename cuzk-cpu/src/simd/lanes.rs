@@ -1,12 +1,14 @@
 //! Picks the vector instructions that this processor has.
 
 use blstrs::Scalar;
+use cuzk_core::backend::{Grouping, Node, Poseidon};
 
 use super::POINTS_PER_GROUP;
 use super::{avx2, four_step, ifma};
 use crate::algebra::affine::Affine;
 use crate::algebra::field::{Fp, MODULUS};
 use crate::algebra::pairs::Pair;
+use crate::algebra::poseidon::hash_all;
 use crate::simd::avx2::Avx2;
 use crate::simd::ifma::Ifma;
 
@@ -33,6 +35,21 @@ pub(crate) fn transform<const REVERSING: bool>(
     match (Ifma::new(), Avx2::new()) {
         (Some(lanes), _) => four_step::transform::<REVERSING, _>(lanes, values, root, scale),
         (_, Some(lanes)) => four_step::transform::<REVERSING, _>(lanes, values, root, scale),
+        _ => return false,
+    }
+    true
+}
+
+/// Fills `digests` if it can, and says whether it did.
+pub(crate) fn hash(
+    poseidon: &Poseidon,
+    grouping: Grouping,
+    nodes: &[Node],
+    digests: &mut [Node],
+) -> bool {
+    match (Ifma::new(), Avx2::new()) {
+        (Some(lanes), _) => hash_all(lanes, poseidon, grouping, nodes, digests),
+        (_, Some(lanes)) => hash_all(lanes, poseidon, grouping, nodes, digests),
         _ => return false,
     }
     true
@@ -109,6 +126,7 @@ mod tests {
     use super::*;
     use crate::algebra::field::Coordinate;
     use crate::algebra::pairs::add_one_by_one;
+    use crate::algebra::poseidon::tests::check_hashes;
     use crate::simd::four_step::Lanes;
     use crate::transforms::ntt::one_by_one;
 
@@ -204,6 +222,18 @@ mod tests {
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn avx2_decodes_as_blst_does_and_takes_no_point_that_blst_refuses() {
         check_decoding(|bytes| decode_with_avx2(Avx2::new().unwrap(), bytes));
+    }
+
+    #[test]
+    #[cfg_attr(host_lacks = "ifma", ignore = "skipped: this processor has no AVX-512 IFMA")]
+    fn ifma_hashes_as_the_definition_does() {
+        check_hashes(Ifma::new().unwrap());
+    }
+
+    #[test]
+    #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
+    fn avx2_hashes_as_the_definition_does() {
+        check_hashes(Avx2::new().unwrap());
     }
 
     fn check_decoding(decode: fn(&[u8]) -> Option<Decoded>) {

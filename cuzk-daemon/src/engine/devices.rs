@@ -8,13 +8,13 @@ use std::{io, thread};
 
 use core_affinity::CoreId;
 use cuzk::batch::{Role, Worker};
-use cuzk::{BackendChoice, Device, DeviceMemory, Options, Prover};
+use cuzk::{BackendChoice, Blame, Device, DeviceMemory, Options, Prover};
 use futures::executor::block_on;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::{error, info, warn};
 
 pub use self::choice::open_each;
-use crate::config::{DeviceName, Gpus};
+use crate::config::{Config, DeviceName, Gpus};
 use crate::{Error, Result};
 
 pub struct Devices {
@@ -88,6 +88,25 @@ fn worker(options: Options, role: Role, config: &Gpus) -> cuzk::Result<(Worker, 
         Err(lost @ cuzk::Error::DeviceLost(_)) => Err(lost),
         Err(fault) => Ok((worker.set_aside(fault.clone()), Err(fault))),
     }
+}
+
+/// What `open` makes of the first device that a daemon would use, and that it does not fail on.
+pub fn open_first<T>(
+    config: &Config,
+    open: impl Fn(Options) -> cuzk::Result<T>,
+) -> cuzk::Result<T> {
+    let mut opened = None;
+    let tried = open_each(&config.gpus, |device| {
+        if opened.is_none() {
+            opened = Some(open(options(&config.gpus, device)?)?);
+        }
+        Ok(())
+    });
+    let unusable = |cause: String| cuzk::Error::Input(cause);
+    let faults = tried.map_err(|cause| unusable(cause.to_string()))?.into_iter();
+    // A card that is only full is the one that the caller may wait for.
+    let fault = faults.filter_map(|tried| tried.1.err()).min_by_key(|it| it.blame() != Blame::Room);
+    opened.ok_or_else(|| fault.unwrap_or_else(|| unusable("there is no device".to_owned())))
 }
 
 pub fn options(config: &Gpus, device: &Device) -> cuzk::Result<Options> {

@@ -10,7 +10,7 @@ use ff::{Field, PrimeField};
 
 type Limbs = [u64; 4];
 
-const MODULUS: Limbs =
+pub(crate) const MODULUS: Limbs =
     [0xffff_ffff_0000_0001, 0x53bd_a402_fffe_5bfe, 0x3339_d808_09a1_d805, 0x73ed_a753_299d_7d48];
 /// `-1 / MODULUS` modulo 2^64.
 const NEGATED_INVERSE: u64 = 0xffff_fffe_ffff_ffff;

@@ -4,7 +4,7 @@
 //! allocates, in the same order, without building any constraint. The order is fixed by
 //! Filecoin's keys. Tests hold whole witnesses equal to those of the stock gadgets.
 
-mod linear;
+pub(crate) mod linear;
 pub(crate) mod merkle;
 pub(crate) mod poseidon;
 pub(crate) mod sha256;

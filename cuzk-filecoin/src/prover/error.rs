@@ -1,6 +1,7 @@
 //! Why a [`FilecoinProver`](super::FilecoinProver) gave no proof.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::NotFound;
 
 use cuzk_core::{Blame, Error};
 use filecoin_proofs_api::SectorId;
@@ -28,6 +29,9 @@ pub enum ProofError {
     /// A device failed, or there is no room for the job.
     #[error("{0}")]
     Prover(cuzk_batch::Error),
+    /// A sector's trees could not be built. The same call can be made again once the cause is mended.
+    #[error("{0}")]
+    Trees(Error),
     /// A daemon could not be used.
     #[doc(hidden)]
     #[error("{0}")]
@@ -53,7 +57,9 @@ impl ProofError {
             Self::Key(cause) if cause.blame() == Blame::Host => Blame::Host,
             Self::Key(_) => Blame::Key,
             Self::Prover(error) => error.blame(),
-            Self::Storage(_) | Self::Service(_) => Blame::Host,
+            Self::Trees(Error::Io { cause, .. }) if cause.kind() == NotFound => Blame::Sector,
+            Self::Storage(_) | Self::Service(_) | Self::Trees(Error::Io { .. }) => Blame::Host,
+            Self::Trees(cause) => cause.blame(),
         }
     }
 }

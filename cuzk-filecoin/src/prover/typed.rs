@@ -1,10 +1,14 @@
 //! The calls of `filecoin-proofs-api`, with its names, arguments and results.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use cuzk_core::Error;
+use cuzk_core::{Error, Progress};
 use filecoin_proofs::types::EmptySectorUpdateProof;
-use filecoin_proofs_api::seal::{SealCommitPhase1Output, SealCommitPhase2Output};
+use filecoin_proofs_api::seal::{
+    SealCommitPhase1Output, SealCommitPhase2Output, SealPreCommitPhase1Output,
+    SealPreCommitPhase2Output,
+};
 use filecoin_proofs_api::{
     ChallengeSeed, Commitment, PartitionProofBytes, PartitionSnarkProof, PoStType,
     PrivateReplicaInfo, ProverId, RegisteredPoStProof, RegisteredUpdateProof, SectorId, SnarkProof,
@@ -13,11 +17,30 @@ use filecoin_proofs_api::{
 use super::{FilecoinProver, PostTask, ProofError, Submit};
 use crate::registry::miner_of;
 use crate::sectors::Replica;
+use crate::trees::TreeBuilder;
 use crate::{Kind, Submission, file};
 
 type PostProofs = Result<Vec<(RegisteredPoStProof, SnarkProof)>, ProofError>;
 
 impl FilecoinProver {
+    /// Pre-commit phase 2: turns `sealed` into the replica, and writes its trees to `cache`.
+    ///
+    /// Unlike the library's call, it may be made again after a failure, a kill or a success. It
+    /// needs no key, and calls take turns.
+    pub fn seal_pre_commit_phase2(
+        &self,
+        phase1_output: SealPreCommitPhase1Output,
+        cache: impl AsRef<Path>,
+        sealed: impl AsRef<Path>,
+    ) -> Result<SealPreCommitPhase2Output, ProofError> {
+        let _turn = self.building_trees.lock();
+        let none = || ProofError::Trees(Error::Device("every device is set aside".to_owned()));
+        let prover = self.scheduler.ordinary_prover().ok_or_else(none)?;
+        TreeBuilder::new(prover, Progress::default())
+            .seal_pre_commit_phase2(phase1_output, cache.as_ref(), sealed.as_ref())
+            .map_err(ProofError::Trees)
+    }
+
     /// Commit phase 2, for interactive, synthetic or non-interactive PoRep.
     pub fn seal_commit_phase2(
         &self,

@@ -4,11 +4,14 @@
 //! its settings once and caches keys by sector size.
 
 pub(crate) mod sealing;
+mod sector;
 pub(crate) mod stock;
 
 use cuzk_core::{Error, Result};
 
 pub use self::sealing::{Sample, seal, seal_sector};
+#[doc(hidden)]
+pub use self::sector::{Files, Labelled, Sector, Staged};
 pub use self::stock::{StockCircuit, circuit};
 use crate::Request;
 

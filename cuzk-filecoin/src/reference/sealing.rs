@@ -1,22 +1,16 @@
 //! Requests for every kind of proof, from small sectors that Filecoin's library really seals.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
-
 use cuzk_core::{Error, Result};
-use filecoin_proofs::{
-    PaddedBytesAmount, PieceInfo, SealPreCommitOutput, SectorShape2KiB, SectorUpdateConfig,
-    UnpaddedBytesAmount,
-};
+use filecoin_proofs::{SealPreCommitOutput, SectorShape2KiB, SectorUpdateConfig};
 use filecoin_proofs_api::seal::{SealCommitPhase1Output, VanillaSealProof};
 use filecoin_proofs_api::{
     ApiFeature, PrivateReplicaInfo, RegisteredPoStProof, RegisteredSealProof, SectorId, post,
 };
-use rand::{Rng, RngCore};
+use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
 
-use super::Fallible;
+use super::{Fallible, Sector};
 use crate::fixture::{random_node, seeded_rng};
 use crate::registry::prover_id;
 use crate::{CircuitId, Kind, Submission, file};
@@ -113,42 +107,8 @@ fn not_sealed(cause: impl std::fmt::Display) -> Error {
     Error::Input(format!("Filecoin's library could not seal a sector: {cause:#}"))
 }
 
-/// The files of one replica: its unsealed data, the replica itself, and its trees.
-struct Files {
-    folder: TempDir,
-    pieces: [PieceInfo; 1],
-}
-
-impl Files {
-    fn with_random_data(rng: &mut ChaCha8Rng, bytes: u64) -> Fallible<Self> {
-        let folder = tempfile::tempdir()?;
-        let size = UnpaddedBytesAmount::from(PaddedBytesAmount(bytes));
-        let mut data = vec![0; size.into()];
-        let mut padded = Vec::new();
-        rng.fill_bytes(&mut data);
-        let (piece, _) = filecoin_proofs::add_piece(&data[..], &mut padded, size, &[])?;
-        let files = Self { folder, pieces: [piece] };
-        fs::write(files.data(), padded)?;
-        File::create(files.replica())?.set_len(bytes)?;
-        fs::create_dir(files.cache())?;
-        Ok(files)
-    }
-
-    fn data(&self) -> PathBuf {
-        self.folder.path().join("data")
-    }
-
-    fn replica(&self) -> PathBuf {
-        self.folder.path().join("replica")
-    }
-
-    fn cache(&self) -> PathBuf {
-        self.folder.path().join("cache")
-    }
-}
-
 struct Sealed {
-    files: Files,
+    files: Sector,
     ticket: [u8; 32],
     commitments: SealPreCommitOutput,
 }
@@ -161,25 +121,10 @@ struct Sealer {
 
 impl Sealer {
     fn pre_commit(&mut self, proof: RegisteredSealProof, sector: SectorId) -> Fallible<Sealed> {
-        let files = Files::with_random_data(&mut self.rng, proof.sector_size().into())?;
+        let files = Sector::new(proof.as_v1_config(), &mut self.rng)?;
         let ticket = self.rng.r#gen();
-        let config = proof.as_v1_config();
-        let labels = filecoin_proofs::seal_pre_commit_phase1::<_, _, _, SectorShape2KiB>(
-            &config,
-            files.cache(),
-            files.data(),
-            files.replica(),
-            prover_id(self.miner),
-            sector,
-            ticket,
-            &files.pieces,
-        )?;
-        let commitments = filecoin_proofs::seal_pre_commit_phase2(
-            &config,
-            labels,
-            files.cache(),
-            files.replica(),
-        )?;
+        let labels = files.label::<SectorShape2KiB>(self.miner, sector.into(), ticket)?;
+        let commitments = files.build_trees(labels)?;
         Ok(Sealed { files, ticket, commitments })
     }
 
@@ -256,16 +201,8 @@ impl Sealer {
         let proof = RegisteredSealProof::StackedDrg2KiBV1_1;
         let config = SectorUpdateConfig::from_porep_config(&proof.as_v1_config());
         let Sealed { files: old, commitments, .. } = self.pre_commit(proof, self.sector.into())?;
-        let new = Files::with_random_data(&mut self.rng, proof.sector_size().into())?;
-        let encoded = filecoin_proofs::encode_into::<SectorShape2KiB>(
-            &config,
-            &new.replica(),
-            &new.cache(),
-            &old.replica(),
-            &old.cache(),
-            &new.data(),
-            &new.pieces,
-        )?;
+        let new = Sector::new(proof.as_v1_config(), &mut self.rng)?;
+        let encoded = new.encode::<SectorShape2KiB>(&old)?;
         let partitions = filecoin_proofs::generate_partition_proofs::<SectorShape2KiB>(
             config,
             commitments.comm_r,

@@ -34,6 +34,6 @@ typedef fr fe;
 #define fe_sub fr_sub
 #define fe_neg fr_neg
 #define fe_mul fr_mul
-#define fe_square(a) fr_mul(a, a)
+#define fe_square fr_square
 #define fe_invert fr_invert
 #define fe_mul_sub(a, b, c, d) fr_sub(fr_mul(a, b), fr_mul(c, d))

@@ -111,17 +111,17 @@ INLINE void multiply_limbs(uint *out, const uint *a, const uint *b, const uint *
     add_limbs(out, halves[1] + rows, n);
 }
 
-// low / R, at most the modulus.
-INLINE void reduce_limbs(uint *out, const uint *low, const uint *p, int n) {
+// low / 2^(32 * rows), at most the modulus, where `low` has `rows` limbs.
+INLINE void reduce_limbs(uint *out, const uint *low, const uint *p, int n, int rows) {
     uint halves[2][2 * FP_LIMBS] = {{0}};
-    copy_limbs(halves[0], low, n);
-    UNROLLED for (int i = 0; i < n; i++) {
+    copy_limbs(halves[0], low, rows);
+    UNROLLED for (int i = 0; i < rows; i++) {
         uint *aligned = halves[i % 2] + i, *other = halves[1 - i % 2] + i;
         if (i > 0) aligned[0] = add_cc(aligned[0], other[0]);
         clear_limb(aligned, other, p, n, i > 0);
     }
-    copy_limbs(out, halves[0] + n, n);
-    add_limbs(out, halves[1] + n, n);
+    copy_limbs(out, halves[0] + rows, n);
+    add_limbs(out, halves[1] + rows, n);
 }
 
 // Twice the products of distinct limbs, plus the squares of the limbs. `wide` starts as zero.
@@ -169,6 +169,16 @@ INLINE fr fr_mul(fr a, fr b) {
     return fr_reduced(out);
 }
 
+INLINE fr fr_square(fr a) {
+    const fr r = {FR_MODULUS};
+    uint wide[2 * FP_LIMBS] = {0};
+    square_limbs(wide, a.limb, FR_LIMBS);
+    fr out;
+    reduce_limbs(out.limb, wide, r.limb, FR_LIMBS, FR_LIMBS);
+    add_limbs(out.limb, wide + FR_LIMBS, FR_LIMBS);
+    return fr_reduced(out);
+}
+
 // Each half of `a` takes its own multiple of b, which leaves half as many limbs to clear: 92 wide
 // multiply-adds in place of 120. The two multiples together are no larger than one factor may be.
 INLINE fr fr_mul_stored(fr a, fr shifted_b, fr b) {
@@ -189,7 +199,7 @@ INLINE fr fr_mul_limb(fr a, uint b) {
 INLINE fr fr_to_integer(fr a) {
     const fr r = {FR_MODULUS};
     fr out;
-    reduce_limbs(out.limb, a.limb, r.limb, FR_LIMBS);
+    reduce_limbs(out.limb, a.limb, r.limb, FR_LIMBS, FR_LIMBS);
     return fr_reduced(out);
 }
 
@@ -240,7 +250,7 @@ INLINE fp fp_square_loose(fp a) {
     uint wide[2 * FP_LIMBS] = {0};
     square_limbs(wide, a.limb, FP_LIMBS);
     fp out;
-    reduce_limbs(out.limb, wide, p.limb, FP_LIMBS);
+    reduce_limbs(out.limb, wide, p.limb, FP_LIMBS, FP_LIMBS);
     add_limbs(out.limb, wide + FP_LIMBS, FP_LIMBS);
     return out;
 }

@@ -60,13 +60,13 @@ impl<D: Driver> Card<D> {
         Ok(())
     }
 
-    /// Has `take` get what a proof needs of the card. If there is no room, asks other provers for it.
-    pub fn take_turn(&self, take: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Has `take` get what the work needs of the card. If there is no room, asks other provers for it.
+    pub fn take_turn<T>(&self, take: impl FnOnce() -> Result<T>) -> Result<T> {
         self.yield_if_due()?;
         let outcome = take();
         let mut turns = self.turns.lock();
         match outcome {
-            Ok(()) => turns.found_room(Instant::now()),
+            Ok(_) => turns.found_room(Instant::now()),
             Err(Error::OutOfDeviceMemory { .. }) => {
                 turns.found_no_room();
                 // Two that wait must not each hold what the other lacks.

@@ -113,6 +113,11 @@ impl<D: Driver> Card<D> {
     pub fn receive<T: bytemuck::Pod>(&self, region: &Region<D>, out: &mut [T]) -> Result<()> {
         self.order(Queue::Main, Queue::Copy)?;
         self.await_copies()?;
+        self.fetch(region, out)
+    }
+
+    /// Fills `out` from the start of `region`, which no enqueued work still writes.
+    pub fn fetch<T: bytemuck::Pod>(&self, region: &Region<D>, out: &mut [T]) -> Result<()> {
         let driver = &*self.driver;
         let out = bytemuck::cast_slice_mut::<T, u8>(out);
         self.ring.lock().share(out.chunks_mut(SLOT_BYTES).enumerate(), |(index, piece), slot| {

@@ -14,7 +14,7 @@ pub(crate) enum Kind {
     Shape,
 }
 
-/// A list of points or a shape, in pieces. Eviction takes the last piece first.
+/// A list of points, a shape or the buffers of hashing, in pieces. Eviction takes the last piece first.
 pub(crate) struct Cache<D: Driver> {
     pub(super) kind: Kind,
     pieces: Mutex<Vec<Region<D>>>,

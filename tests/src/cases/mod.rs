@@ -3,6 +3,7 @@
 mod field;
 #[cfg(feature = "filecoin")]
 pub(crate) mod filecoin;
+mod hashes;
 mod matrices;
 mod memory;
 mod msm;
@@ -33,6 +34,7 @@ pub(crate) fn all() -> Vec<Case> {
         matrices::cases,
         msm::cases,
         multiples::cases,
+        hashes::cases,
         proofs::cases,
         prepared::cases,
         memory::cases,

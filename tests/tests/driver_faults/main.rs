@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use bellperson::groth16::create_proof;
 use blstrs::Bls12;
 use cuzk_batch::{Config, Error, Job, Key, Proved, Scheduler};
+use cuzk_core::backend::{Grouping, Node, Poseidon};
 use cuzk_core::{
     Blinding, Destination, Device, DeviceMemory, Groth16, LoadedKey, Parameters, Progress, Proof,
     Prover, Result, Shape, Synthesis, Task, Trapdoor, Witness,
@@ -97,6 +98,16 @@ impl Prover for Card {
         progress: Progress,
     ) -> Result<Parameters> {
         self.prover.prepare(shape, parameters, trapdoor, destination, progress).await
+    }
+
+    async fn hash(
+        &self,
+        poseidon: Arc<Poseidon>,
+        grouping: Grouping,
+        nodes: Arc<Vec<Node>>,
+        digests: Vec<Node>,
+    ) -> Result<Vec<Node>> {
+        self.prover.hash(poseidon, grouping, nodes, digests).await
     }
 
     async fn release_memory(&self) -> Result<()> {
@@ -282,8 +293,8 @@ fn the_self_test_runs_every_kernel_that_a_proof_can() {
     let launched = card.controls.launched.lock().unwrap();
     let all = Unit::ALL.into_iter().flat_map(Unit::kernels);
     let unused: HashSet<_> = all.filter(|kernel| !launched.contains(kernel)).collect();
-    // These serve the tests of the arithmetic, and the deriving of prepared keys.
-    let elsewhere = ["probe", "scale_points", "point_butterflies"];
+    // These serve the tests of the arithmetic, trees, and the deriving of prepared keys.
+    let elsewhere = ["probe", "hash_nodes", "scale_points", "point_butterflies"];
     let is_elsewhere = |name: &str| elsewhere.iter().any(|start| name.starts_with(start));
     assert!(unused.iter().all(|kernel| is_elsewhere(kernel.name)), "{unused:?}");
 }

@@ -1,4 +1,4 @@
-//! Libraries that stand in for a card's driver, built with the C compiler when a test needs them.
+//! Libraries that stand in for a card's driver or a disk, built with the C compiler when a test needs them.
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
@@ -25,6 +25,11 @@ impl Fake {
     pub fn opencl() -> Self {
         let linking = ["-Wl,--no-as-needed", "-l:libOpenCL.so.1", "-ldl"];
         Self::build("fake-opencl.so", include_str!("opencl.c"), &linking)
+    }
+
+    /// For `LD_PRELOAD`.
+    pub fn disk() -> Self {
+        Self::build("fake-disk.so", include_str!("disk.c"), &["-ldl"])
     }
 
     fn build(name: &str, source: &str, linking: &[&str]) -> Self {

@@ -13,8 +13,8 @@ use super::{Avx2, LANES};
 use crate::algebra::field::SCALAR_MODULUS;
 use crate::simd::four_step::Lanes;
 
-const LIMBS: usize = 6;
-type Elements = [Limb; LIMBS];
+pub(super) const LIMBS: usize = 6;
+pub(super) type Elements = [Limb; LIMBS];
 
 impl Field<4, LIMBS> for Scalar {
     const MODULUS: [u64; 4] = SCALAR_MODULUS;

@@ -14,8 +14,8 @@ use super::{Ifma, LANES};
 use crate::algebra::field::SCALAR_MODULUS;
 use crate::simd::four_step::Lanes;
 
-const LIMBS: usize = 5;
-type Elements = [__m512i; LIMBS];
+pub(super) const LIMBS: usize = 5;
+pub(super) type Elements = [__m512i; LIMBS];
 
 impl Field<LIMBS> for Scalar {
     const MODULUS: &[u64] = &SCALAR_MODULUS;
@@ -58,8 +58,10 @@ fn load(scalars: [&Scalar; LANES]) -> Elements {
     limbs::load(scalars.map(|&scalar| blst_fr::from(scalar).l).each_ref())
 }
 
+/// The same values, below 1.4r.
+#[inline]
 #[target_feature(enable = "avx512ifma")]
-fn store(value: &Elements) -> [Scalar; LANES] {
+pub(super) fn shrunk(value: &Elements) -> Elements {
     // The limbs hold 35.3 times r. Counting that as 35 leaves less than 1.4r.
     const MULTIPLES: u64 = (1 << BITS) / (Scalar::P[LIMBS - 1] + 1);
     let quotient = _mm512_madd52hi_epu64(splat(0), value[LIMBS - 1], splat(MULTIPLES));
@@ -70,8 +72,12 @@ fn store(value: &Elements) -> [Scalar; LANES] {
             multiple[index + 1] = _mm512_madd52hi_epu64(splat(0), quotient, splat(limb));
         }
     }
-    let remainder = minus(value, &[0; LIMBS], [&carried(multiple, 0).0]);
-    let words = limbs::store(&wrapped(&remainder, &Scalar::P));
+    minus(value, &[0; LIMBS], [&carried(multiple, 0).0])
+}
+
+#[target_feature(enable = "avx512ifma")]
+fn store(value: &Elements) -> [Scalar; LANES] {
+    let words = limbs::store(&wrapped(&shrunk(value), &Scalar::P));
     words.map(|[l @ .., _, _, _, _]| Scalar::from(blst_fr { l }))
 }
 

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use vc_processors::core::Task;
 use vc_processors::core::ext::{BoxedFinalizeHook, BoxedPrepareHook, ProducerBuilder};
 
-use crate::tasks::{Commitment, Post, Replica};
+use crate::tasks::{Commitment, Post, Replica, TreeTasks};
 
 pub const MINER: u64 = 1000;
 /// Only a test that has failed waits so long.
@@ -96,6 +96,10 @@ impl Host {
 
     pub fn seal(&self, count: u64) -> Vec<Sector> {
         (1..=count).map(|number| self.library(json!({ "seal": { "number": number } }))).collect()
+    }
+
+    pub fn tree_tasks(&self) -> TreeTasks {
+        self.library(json!({ "tree_tasks": {} }))
     }
 
     /// The request file of a sector that has been taken as far as its `commit` or its `update`.

@@ -12,9 +12,23 @@ use serde_json::value::RawValue;
 use vc_processors::core::Processor;
 
 use self::host::{Host, MINER, PATIENCE, WINDOW, WINNING, decode, post};
-use self::tasks::{C2, SnapProve, WindowPost, WinningPost};
+use self::tasks::{C2, Pc2, SnapEncode, SnapProve, WindowPost, WinningPost};
 
 const SECTOR: u64 = 9;
+
+#[test]
+fn pc2_and_snap_encode_give_the_librarys_commitments() {
+    let host = Host::new();
+    let tasks = host.tree_tasks();
+    let processor = host.parent().spawn::<Pc2>().unwrap();
+    let lost = Pc2 { cache_dir: "/lost".into(), ..tasks.pc2.clone() };
+    let refusal = processor.process(lost).unwrap_err().to_string();
+    assert!(refusal.contains("/lost"), "{refusal}");
+    assert_eq!(processor.process(tasks.pc2).unwrap(), tasks.pc2_output);
+
+    let processor = host.parent().spawn::<SnapEncode>().unwrap();
+    assert_eq!(processor.process(tasks.snap_encode).unwrap(), tasks.snap_encode_output);
+}
 
 #[test]
 fn c2_proves_a_sector_and_refuses_it_under_another_number() {

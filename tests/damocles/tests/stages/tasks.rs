@@ -6,10 +6,63 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use vc_processors::core::Task;
 
 pub type Commitment = [u8; 32];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pc2 {
+    /// As Filecoin's library wrote it.
+    pub pc1out: Value,
+    pub cache_dir: PathBuf,
+    pub sealed_file: PathBuf,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pc2Output {
+    pub registered_proof: String,
+    pub comm_r: Commitment,
+    pub comm_d: Commitment,
+}
+
+impl Task for Pc2 {
+    const STAGE: &'static str = "pc2";
+    type Output = Pc2Output;
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SnapEncode {
+    pub registered_proof: String,
+    pub new_replica_path: PathBuf,
+    pub new_cache_path: PathBuf,
+    pub sector_path: PathBuf,
+    pub sector_cache_path: PathBuf,
+    pub staged_data_path: PathBuf,
+    pub piece_infos: Vec<Value>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct SnapEncodeOutput {
+    pub comm_r_new: Commitment,
+    pub comm_r_last_new: Commitment,
+    pub comm_d_new: Commitment,
+}
+
+impl Task for SnapEncode {
+    const STAGE: &'static str = "snap_encode";
+    type Output = SnapEncodeOutput;
+}
+
+/// A sector that is ready for both, and the outputs of Filecoin's library.
+#[derive(Deserialize)]
+pub struct TreeTasks {
+    pub pc2: Pc2,
+    pub pc2_output: Pc2Output,
+    pub snap_encode: SnapEncode,
+    pub snap_encode_output: SnapEncodeOutput,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct C2 {
