@@ -291,11 +291,11 @@ impl Shared {
             Ok(None) => return,
             Err(error) => return self.update(|state| state.not_opened(worker, &name, &error)),
         };
-        let written = parameters.path().and_then(|path| path.metadata().ok()?.modified().ok());
+        let stamp = parameters.stamp();
         let prover = &self.provers[worker];
         let loaded = caught(prover.load(shape, parameters)).await;
         let pinned = pinned_by(&**prover);
-        let loaded = loaded.map(|key| Opened { key, written, pinned });
+        let loaded = loaded.map(|key| Opened { key, stamp, pinned });
         self.update(|state| state.loaded(worker, &name, loaded));
     }
 }

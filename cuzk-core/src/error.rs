@@ -82,20 +82,12 @@ pub enum Error {
     #[error("{0}")]
     Input(String),
     /// The witness does not satisfy the circuit.
-    #[error("the witness fails constraint {row}, so no valid proof exists; make the input again")]
+    #[error("the witness fails {}, so no valid proof exists; make the input again", constraint(*row, path))]
     Unsatisfied {
         /// The first failing constraint, counted from zero.
         row: usize,
-    },
-    /// The same, from a prover that can tell the constraint's name.
-    #[error(
-        "the witness fails the constraint `{path}`, which is number {row}, so no valid proof exists"
-    )]
-    UnsatisfiedAt {
-        /// The first failing constraint, counted from zero.
-        row: usize,
-        /// Its namespaces and its own name, as in `round 200/cube`.
-        path: String,
+        /// Its namespaces and its own name, as in `round 200/cube`, if the prover can tell.
+        path: Option<String>,
     },
     /// The witness is good, its proof is not, and the key has never given a good one.
     #[error(
@@ -198,7 +190,6 @@ impl Error {
             Self::Input(_)
             | Self::Synthesis(_)
             | Self::Unsatisfied { .. }
-            | Self::UnsatisfiedAt { .. }
             | Self::KeyExists { .. } => Blame::Input,
             Self::Io { cause, .. } if is_exhaustion(cause) => Blame::Host,
             Self::Io { .. }
@@ -220,6 +211,13 @@ impl Error {
     /// An [`Error::Io`].
     pub fn io(path: &Path, cause: io::Error) -> Self {
         Self::Io { path: path.to_owned(), cause: Arc::new(cause) }
+    }
+}
+
+fn constraint(row: usize, path: &Option<String>) -> String {
+    match path {
+        Some(path) => format!("the constraint `{path}`, which is number {row}"),
+        None => format!("constraint {row}"),
     }
 }
 

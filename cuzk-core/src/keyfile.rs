@@ -4,6 +4,7 @@ mod draft;
 mod parameters;
 mod points;
 pub(crate) mod prepared;
+mod stamp;
 mod storage;
 
 pub(crate) use self::draft::Draft;
@@ -13,4 +14,5 @@ pub(crate) use self::parameters::{
 pub use self::parameters::{Parameters, VerifyingKey, read_verifying_key, write_verifying_key};
 pub use self::points::Points;
 pub(crate) use self::prepared::Prepared;
+pub use self::stamp::FileStamp;
 pub(crate) use self::storage::{Storage, read_at, write_at};

@@ -27,6 +27,8 @@ pub use self::error::{Blame, Error, Origin, Result};
 pub use self::groth16::{Blinding, Cancel, Proof, SelfTest, Task};
 #[doc(hidden)]
 pub use self::host::reserve_huge;
+#[doc(hidden)]
+pub use self::keyfile::FileStamp;
 pub use self::keyfile::{Parameters, VerifyingKey, read_verifying_key, write_verifying_key};
 pub use self::runtime::{Groth16, LoadedKey, Prover};
 pub use self::setup::{Destination, Progress, Trapdoor};

@@ -9,7 +9,6 @@ use storage_proofs_core::parameter_cache::{CacheableParameters, parameter_id, ve
 use storage_proofs_update::{EmptySectorUpdateCompound, PublicParams};
 
 use crate::merkle::{Hash, Tree};
-use crate::{porep, post, snap};
 
 /// Evaluates `$body` with `$tree` naming the type of the replica tree of the circuit `$id`.
 macro_rules! with_tree {
@@ -122,17 +121,6 @@ impl CircuitId {
     /// Filecoin's name for the verifying key.
     pub fn vk_file_name(self) -> String {
         verifying_key_id(&self.cache_identifier())
-    }
-
-    /// A close upper estimate of the memory of one partition's witness. Making it takes up
-    /// to eight of the circuit's blocks more for each thread, and at most as much again.
-    pub fn witness_bytes(self) -> u64 {
-        let variables = match self.kind {
-            Kind::Porep => porep::variables(self),
-            Kind::WinningPost | Kind::WindowPost => post::variables(self),
-            Kind::Snap => snap::variables(self),
-        };
-        variables.witness_bytes()
     }
 
     /// The tree over a sector's replica, and over its columns of labels.

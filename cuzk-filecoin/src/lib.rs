@@ -20,11 +20,12 @@
 
 mod aggregate;
 mod circuit;
+mod error;
 mod file;
-mod fixture;
 mod gadgets;
 mod input;
 mod keys;
+mod kinds;
 mod merkle;
 mod porep;
 mod post;
@@ -37,6 +38,8 @@ mod request;
 mod sectors;
 mod shape;
 mod snap;
+mod sparse;
+mod statement;
 mod submission;
 #[cfg(test)]
 mod tests;
@@ -44,25 +47,25 @@ mod trees;
 
 pub use aggregate::Srs;
 pub use circuit::{CircuitId, Kind};
+pub use error::ProofError;
 /// The version of `filecoin-proofs-api` whose types [`FilecoinProver`] takes.
 pub use filecoin_proofs_api as api;
-pub use fixture::{cc_fixture, fixture};
 pub use input::MAX_REQUEST_BYTES;
 pub use keys::{KeyFolder, Provenance};
-pub use prover::{FilecoinProver, ProofError};
+pub use kinds::{cc_fixture, fixture};
+pub use prover::FilecoinProver;
 pub use request::Request;
 pub use submission::Submission;
 
 /// What cuzk's own programs share. It may change in any release.
 #[doc(hidden)]
 pub mod parts {
-    pub use crate::post::Question;
-    pub use crate::prover::{Edition, KeyStore, Order, PostTask, Stamp, Submit};
+    pub use crate::prover::{Edition, KeyStore, Order, Stamp};
     pub use crate::registry::post_proof;
     pub use crate::remedy::remedy;
     pub use crate::sectors::{
-        Evidence, Failure, Finding, Outage, PARALLEL_READS, Place, READ_LIMIT, Replica, Reply,
-        SectorReader, Source, Symptom, Trouble, sound,
+        Evidence, Failure, Finding, Outage, PARALLEL_READS, Place, PostTask, Question, READ_LIMIT,
+        Replica, Reply, SectorReader, Source, Submit, Symptom, Trouble, sound,
     };
     pub use crate::trees::{TreeBuilder, Update, phase1_output, wait_for_room};
 }

@@ -4,13 +4,7 @@ use blstrs::Scalar;
 use ff::PrimeField;
 use serde::{Deserialize, Serialize};
 
-use crate::gadgets::poseidon::Poseidon;
 use crate::input::{self, Checked, Filled, Node};
-
-/// `comm_r`, from `comm_c` and the root of the replica's tree.
-pub(crate) fn commitment(comm_c: Scalar, replica_root: Scalar) -> Scalar {
-    Poseidon::of_arity(2).hash(&[comm_c, replica_root])
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hash {

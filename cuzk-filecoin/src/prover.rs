@@ -2,8 +2,6 @@
 
 #![allow(missing_docs, reason = "what lacks them is hidden")]
 
-mod error;
-mod post;
 mod store;
 mod typed;
 
@@ -15,11 +13,9 @@ use cuzk_core::{Progress, Prover, VerifyingKey};
 use futures::executor::block_on;
 use parking_lot::Mutex;
 
-pub use self::error::ProofError;
-pub use self::post::{PostTask, Submit};
 pub use self::store::{Edition, KeyStore, Stamp};
-use crate::sectors::{READ_LIMIT, SectorReader};
-use crate::{CircuitId, KeyFolder, Kind, Request, Srs, Submission};
+use crate::sectors::{READ_LIMIT, SectorReader, Submit};
+use crate::{CircuitId, KeyFolder, Kind, ProofError, Request, Srs, Submission};
 
 /// Proves every kind of Filecoin proof, and verifies each before returning it.
 ///

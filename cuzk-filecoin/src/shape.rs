@@ -3,20 +3,7 @@
 
 use bellperson::{Circuit, ConstraintSystem, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
-use cuzk_core::{Error, Extent, Recording, Relation, Result, Shape};
-
-use crate::{CircuitId, Kind, porep, post, snap};
-
-impl Relation for CircuitId {
-    fn shape(&self) -> Result<Shape> {
-        let _span = tracing::info_span!("record_shape").entered();
-        match self.kind() {
-            Kind::Porep => porep::shape(*self),
-            Kind::WinningPost | Kind::WindowPost => post::shape(*self),
-            Kind::Snap => snap::shape(*self),
-        }
-    }
-}
+use cuzk_core::{Error, Extent, Recording, Result, Shape};
 
 /// A circuit's header and first block.
 pub(crate) struct FirstBlock {

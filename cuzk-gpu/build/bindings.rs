@@ -74,7 +74,8 @@ fn size(text: &str) -> Option<String> {
 /// A kernel's name, and the struct of its arguments.
 fn launcher(text: &str) -> Option<(String, String)> {
     let (name, rest) = text.split_once("void ")?.1.split_once('(')?;
-    let (mut fields, mut pushes) = (String::new(), String::new());
+    let mut fields = String::new();
+    let mut pushes = String::new();
     for parameter in rest.split_once(") {")?.0.split(',').map(str::trim) {
         let (field, kind) = match parameter.split_once([' ', '('])? {
             ("GLOBAL", pointer) => (pointer.split_once('*')?.1, "&'a Region<D>"),

@@ -23,9 +23,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("g2", format!("fields/fp fields/invert curves/g2 {CURVE}")),
         ("hash", "fields/fr hashes/poseidon".to_owned()),
     ];
-    let (mut modules, mut lists) = (BTreeMap::new(), String::new());
+    let mut modules = BTreeMap::new();
+    let mut lists = String::new();
     for (unit, files) in units {
-        let (mut source, mut kernels) = (String::new(), Vec::new());
+        let mut source = String::new();
+        let mut kernels = Vec::new();
         for file in files.split(' ') {
             let text = fs::read_to_string(format!("kernels/{file}.h"))?;
             let header = Header::parse(&text).map_err(|cause| format!("{file}.h: {cause}"))?;
@@ -37,10 +39,13 @@ fn main() -> Result<(), Box<dyn Error>> {
                 format!("pub mod {name} {{ use super::*; {} }}\n", header.rust),
             );
         }
-        lists += &format!("pub const {}_KERNELS: &[&str] = &{kernels:?};\n", unit.to_uppercase());
+        if !kernels.is_empty() {
+            lists += &format!("const {}_KERNELS: &[&str] = &{kernels:?};\n", unit.to_uppercase());
+        }
         fs::write(out.join(format!("{unit}.h")), source)?;
     }
-    fs::write(out.join("bindings.rs"), modules.into_values().collect::<String>() + &lists)?;
+    fs::write(out.join("bindings.rs"), modules.into_values().collect::<String>())?;
+    fs::write(out.join("names.rs"), lists)?;
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::metadata=dir={}", out.display());
     Ok(())

@@ -121,16 +121,6 @@ impl<D: Driver> Card<D> {
         self.driver.properties().compute_units
     }
 
-    /// The groups of a curve kernel that the device runs at once.
-    pub fn curve_groups(&self) -> usize {
-        crate::kernels::buckets::GROUPS_PER_UNIT * self.compute_units()
-    }
-
-    /// The threads of a curve kernel that the device runs at once.
-    pub fn curve_threads(&self) -> usize {
-        self.curve_groups() * self.group_size(Unit::G1)
-    }
-
     /// Enqueues a kernel, unless it has no threads.
     ///
     /// # Safety

@@ -2,7 +2,7 @@
 
 use cuzk_core::{Device, Result};
 
-pub use crate::kernels::{Kernel, PRELUDE, PTX_ARITHMETIC, Unit};
+pub use crate::units::{Kernel, PRELUDE, PTX_ARITHMETIC, Unit};
 
 /// Spans given to kernels start at multiples of this, which satisfies OpenCL's sub-buffers.
 pub const ALIGNMENT: usize = 4096;

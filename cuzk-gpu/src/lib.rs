@@ -13,9 +13,11 @@ mod kernels;
 mod memory;
 mod options;
 mod probe;
+mod scalars;
 mod setup;
 mod sums;
 mod transforms;
+mod units;
 mod watch;
 
 pub use backend::Gpu;

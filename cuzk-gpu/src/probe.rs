@@ -5,7 +5,7 @@ use cuzk_core::{Error, Result};
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
 use crate::kernels::probe::Probe;
-use crate::transforms::scalars::check_count;
+use crate::scalars::check_count;
 
 /// A field of BLS12-381.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,9 @@ pub(crate) fn field_op<D: Driver>(
             b.len()
         )));
     }
-    let (left, right, mut out) = (card.upload(a)?, card.upload(b)?, vec![0; a.len()]);
+    let left = card.upload(a)?;
+    let right = card.upload(b)?;
+    let mut out = vec![0; a.len()];
     let kernel = Probe { left: &left, right: &right, count, operation: op as usize };
     // SAFETY: both regions have `count` elements.
     unsafe { card.launch(Queue::Main, unit, Grid::Threads(count), kernel) }?;

@@ -22,7 +22,7 @@ use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
 use crate::kernels::digits::{CENSUS_RUN, CountScalars};
 use crate::memory::Region;
-use crate::transforms::scalars::{Scalars, from_limbs};
+use crate::scalars::{Scalars, from_limbs};
 
 /// Batches of wide terms that are of about one size, and so share a plan.
 #[derive(Clone, Copy)]

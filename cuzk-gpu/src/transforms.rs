@@ -1,14 +1,12 @@
 //! Plans and launches the transforms of ntt.h.
 
 mod roots;
-pub(crate) mod scalars;
 pub(crate) mod vector;
 
 use blstrs::Scalar;
 use cuzk_core::{Error, Result};
 use ff::{Field, PrimeField};
 
-use self::scalars::Scalars;
 use self::vector::{Home, Merge, Vector};
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
@@ -16,6 +14,7 @@ use crate::kernels::ntt::{
     DifferentiatePass, EDGE, EvaluatePass, InterpolatePass, LOG_TILE, SubtractReversed,
 };
 use crate::memory::Region;
+use crate::scalars::Scalars;
 
 /// A strided pass keeps at least two columns in a tile, so that it moves 64 bytes at a time.
 const MAX_STRIDED_STAGES: usize = LOG_TILE - 1;
@@ -77,9 +76,11 @@ impl<D: Driver> Roots<D> {
         skipped: usize,
     ) -> Result<()> {
         let log_size = log_size(data, other.unwrap_or(data))?;
-        let ((log_tile, grid), roots) = (tiles(log_size), &self.0);
+        let (log_tile, grid) = tiles(log_size);
+        let roots = &self.0;
         for (index, &(stages, log_stride)) in passes(log_size)[skipped..].iter().rev().enumerate() {
-            let (times_other, other) = (index == 0 && other.is_some(), other.unwrap_or(data));
+            let times_other = index == 0 && other.is_some();
+            let other = other.unwrap_or(data);
             let kernel = InterpolatePass {
                 data,
                 other,
@@ -107,7 +108,8 @@ impl<D: Driver> Roots<D> {
         skipped: usize,
     ) -> Result<()> {
         let log_size = log_size(data, data)?;
-        let ((log_tile, grid), roots) = (tiles(log_size), &self.0);
+        let (log_tile, grid) = tiles(log_size);
+        let roots = &self.0;
         passes(log_size)[skipped..].iter().try_for_each(|&(stages, log_stride)| {
             let kernel = EvaluatePass { data, roots, stages, log_stride, log_tile, on_coset };
             // SAFETY: the groups' tiles cover the 2^log_size elements exactly.

@@ -148,9 +148,7 @@ impl CircuitProver {
 
     fn explain(&self, error: cuzk_batch::Error) -> Error {
         match cause_of(error) {
-            error @ Error::Unsatisfied { row } => {
-                (self.name_of)(row).map_or(error, |path| Error::UnsatisfiedAt { row, path })
-            }
+            Error::Unsatisfied { row, .. } => Error::Unsatisfied { row, path: (self.name_of)(row) },
             // The scheduler gives this only for a key that has never given a good proof.
             Error::InvalidProof => Error::KeyNeverWorked,
             other => other,

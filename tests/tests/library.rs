@@ -191,7 +191,7 @@ fn many_proofs_keep_their_order_and_a_bad_one_is_named_and_costs_no_other() {
     for (secret, proof) in (0..).zip(prover.prove_many((0..9).map(instance))) {
         match proof {
             Ok(proof) => assert!(secret != 4 && proves(&proof, secret)),
-            Err(Error::UnsatisfiedAt { row, path }) => {
+            Err(Error::Unsatisfied { row, path: Some(path) }) => {
                 assert_eq!((secret, row, &*path), (4, 22, "block 7/cube"))
             }
             Err(other) => panic!("{other}"),
@@ -337,7 +337,7 @@ mod with_bellman {
         let proofs = prover.prove_many([Some(0x12), Some(0x80), None].map(Neighbours));
         assert!(accepts(proofs[0].as_ref().unwrap(), 0x12));
         assert!(
-            matches!(&proofs[1], Err(Error::UnsatisfiedAt { path, .. }) if path == "range/top")
+            matches!(&proofs[1], Err(Error::Unsatisfied { path: Some(path), .. }) if path == "range/top")
         );
         assert!(matches!(proofs[2], Err(Error::Synthesis(_))));
     }

@@ -38,9 +38,23 @@ const FORBIDDEN: &[(&str, &[&[&str]])] = &[
 ];
 
 /// The modules of these crates, each of which may use only those before it.
-const LAYERS: [(&str, &str); 2] = [
+const LAYERS: [(&str, &str); 5] = [
     ("cuzk-core/src", "error host algebra circuit keyfile backend setup groth16 runtime"),
     ("cuzk-cpu/src", "memory algebra simd transforms sums circuits setup hashes"),
+    (
+        "cuzk-daemon/src",
+        "error signals config wire engine jobs net observe grpc serve client doctor",
+    ),
+    (
+        "cuzk-filecoin/src",
+        "input merkle gadgets circuit registry submission file aggregate keys remedy error sparse \
+         shape statement porep post snap kinds request sectors trees prover reference",
+    ),
+    (
+        "cuzk-gpu/src",
+        "options units driver background watch memory card scalars kernels transforms circuit sums \
+         setup hashes probe backend",
+    ),
 ];
 
 const MAX_LINES: usize = 600;
@@ -111,6 +125,9 @@ fn source_faults(text: &str) -> Vec<String> {
 
 /// Unit tests may use any module.
 fn upward_imports(path: &Path, text: &str) -> Vec<String> {
+    if path.iter().any(|part| Path::new(part).file_stem() == Some("tests".as_ref())) {
+        return Vec::new();
+    }
     let code = text.split("#[cfg(test)]").next().unwrap_or_default();
     let above = |(folder, layers): (&str, &'static str)| {
         let own = Path::new(path.strip_prefix(folder).ok()?.iter().next()?).file_stem()?;

@@ -1,9 +1,9 @@
 //! Which prover has which key, and which keys give way when there is no room.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use cuzk_core::{Error as Cause, LoadedKey, Placement};
+use cuzk_core::{Error as Cause, FileStamp, LoadedKey, Placement};
 
 use super::room::RoomWait;
 use super::{Action, Entry, JobId, State, Step, WorkerState};
@@ -21,7 +21,7 @@ pub(super) struct KeyState {
     pub witness_bytes: u64,
     /// Whether the key has given a good proof since its file was last written.
     pub has_proved: bool,
-    pub written: Option<SystemTime>,
+    pub stamp: Option<FileStamp>,
     /// Whether a later key has taken its name.
     is_replaced: bool,
     pub last_used: Instant,
@@ -34,7 +34,7 @@ impl KeyState {
             shape_bytes: 0,
             witness_bytes: 0,
             has_proved: false,
-            written: None,
+            stamp: None,
             is_replaced: false,
             last_used: now,
         }

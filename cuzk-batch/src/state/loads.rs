@@ -1,9 +1,8 @@
 //! What comes of loading a key: the room that it takes, and the answers that wait for it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use cuzk_core::{Blame, Error as Cause, LoadedKey, Placement};
+use cuzk_core::{Blame, Error as Cause, FileStamp, LoadedKey, Placement};
 
 use super::keys::Slot;
 use super::{Entry, JobId, Reply, State};
@@ -13,8 +12,8 @@ use crate::{Error, Loaded, Result};
 /// What a load brings back.
 pub(crate) struct Opened {
     pub key: Arc<dyn LoadedKey>,
-    /// When the key's file was written, if it is from a file.
-    pub written: Option<SystemTime>,
+    /// The key's file as it was opened, if it is from a file.
+    pub stamp: Option<FileStamp>,
     /// What the prover has pinned now, if it has memory of its own.
     pub pinned: Option<u64>,
 }
@@ -103,15 +102,15 @@ impl State {
         self.touch(name);
         self.workers[worker].last_busy = Some(self.now);
         let slot = match result {
-            Ok(Opened { key, written, pinned }) => {
+            Ok(Opened { key, stamp, pinned }) => {
                 if let Some(state) = self.keys.get_mut(name) {
-                    state.has_proved &= std::mem::replace(&mut state.written, written) == written;
+                    state.has_proved &= std::mem::replace(&mut state.stamp, stamp) == stamp;
                 }
                 let Placement { resident_bytes, streamed_bytes } = key.placement();
                 self.workers[worker].pinned = pinned;
                 let decoded = if self.workers[worker].works_on_host() { resident_bytes } else { 0 };
                 // A key that has no file is streamed from the host's memory.
-                let host_bytes = decoded + if written.is_some() { 0 } else { streamed_bytes };
+                let host_bytes = decoded + if stamp.is_some() { 0 } else { streamed_bytes };
                 Slot::Loaded { key, host_bytes, is_trusted: true, room_wait: None }
             }
             Err(Cause::OutOfHostMemory(_))

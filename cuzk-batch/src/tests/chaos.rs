@@ -107,7 +107,9 @@ impl Faults for Rc<RefCell<World>> {
         let order = &mut world.orders[job as usize];
         match error {
             Some((fault, cause)) if fault != Fault::Miscalculates => Some(cause),
-            _ if order.flaw_in(partition).is_some() => Some(Cause::Unsatisfied { row: 1 }),
+            _ if order.flaw_in(partition).is_some() => {
+                Some(Cause::Unsatisfied { row: 1, path: None })
+            }
             Some(_) => {
                 order.miscalculations += 1;
                 Some(Cause::InvalidProof)

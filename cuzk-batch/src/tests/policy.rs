@@ -88,7 +88,7 @@ fn a_batch_waits_only_while_the_card_is_busy_and_its_time_lasts() {
 #[test]
 fn a_bad_or_cancelled_sector_costs_no_other_in_its_batch() {
     let mut sim = streamed(4);
-    sim.fail_proofs(|_, tag| (tag == (1, 3)).then_some(Cause::Unsatisfied { row: 5 }));
+    sim.fail_proofs(|_, tag| (tag == (1, 3)).then_some(Cause::Unsatisfied { row: 5, path: None }));
     submit_sectors(&mut sim, 5);
     sim.run_for(LOAD + 12 * PARTITION);
     sim.cancel(2);

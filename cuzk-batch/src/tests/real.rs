@@ -188,7 +188,10 @@ fn errors_tell_bad_input_from_a_bad_key() {
         Ok(Witness::from_parts(vec![part]))
     });
     let error = prove(&scheduler, &key, unsatisfied).unwrap_err();
-    assert!(matches!(error, Error::Input { cause: cuzk_core::Error::Unsatisfied { row: 0 }, .. }));
+    assert!(matches!(
+        error,
+        Error::Input { cause: cuzk_core::Error::Unsatisfied { row: 0, path: None }, .. }
+    ));
     let panicking = Single(|| std::panic::resume_unwind(Box::new(())));
     assert!(matches!(prove(&scheduler, &key, panicking), Err(Error::Input { .. })));
 

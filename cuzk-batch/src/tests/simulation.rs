@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use cuzk_core::{Device, Error as Cause, Placement, Proof, Task};
 use futures::channel::oneshot::{self, Receiver};
@@ -348,7 +348,7 @@ impl Simulation {
         let loaded = Arc::new(FakeKey::new(placement, self.disk_bytes));
         self.cards[worker].keys.push(Arc::downgrade(&loaded));
         self.loads.push((worker, key.name.to_string()));
-        Ok(Opened { key: loaded, written: Some(UNIX_EPOCH), pinned: self.hardware.pinned() })
+        Ok(Opened { key: loaded, stamp: Some(Default::default()), pinned: self.hardware.pinned() })
     }
 }
 

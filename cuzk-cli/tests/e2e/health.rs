@@ -18,7 +18,8 @@ async fn is_everywhere(scratch: &Scratch, server: &Server, grpc: &Grpc, expected
     let codes = &expected[1..];
     let is_up = expected[0] != "down";
     eventually("gRPC health", async || grpc.is_serving().await.unwrap() == is_up).await;
-    let (health, reply) = (server.status()["health"].clone(), server.get("/health"));
+    let health = server.status()["health"].clone();
+    let reply = server.get("/health");
     let (head, body) = reply.split_once("\r\n\r\n").unwrap();
     assert!(head.contains(if is_up { " 200 " } else { " 503 " }), "{head}");
     assert_eq!(serde_json::from_str::<Value>(body).unwrap(), health);

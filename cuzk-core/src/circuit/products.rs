@@ -40,7 +40,7 @@ impl Shape {
                 a * b != c
             })
         });
-        failing.map_or(Ok(()), |row| Err(Error::Unsatisfied { row }))
+        failing.map_or(Ok(()), |row| Err(Error::Unsatisfied { row, path: None }))
     }
 
     #[inline]

@@ -249,10 +249,12 @@ mod tests {
 
     #[test]
     fn the_first_bad_block_and_wrong_inputs_are_errors() {
-        let fail = |row, _: &mut _| if row < 37 { Ok(()) } else { Err(Error::Unsatisfied { row }) };
+        let fail = |row, _: &mut _| {
+            if row < 37 { Ok(()) } else { Err(Error::Unsatisfied { row, path: None }) }
+        };
         assert!(matches!(
             Witness::from_blocks(&[], 100, fail),
-            Err(Error::Unsatisfied { row: 37 })
+            Err(Error::Unsatisfied { row: 37, path: None })
         ));
         let no_inputs = Witness::from_blocks(&inputs(1), 1, |_, _| Ok(()));
         assert!(matches!(no_inputs, Err(Error::Input(_))));

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use blstrs::{G1Projective, G2Projective};
 use group::prime::PrimeCurveAffine;
 
+use super::FileStamp;
 use super::draft::Draft;
 use super::points::Points;
 use super::storage::Storage;
@@ -112,6 +113,12 @@ impl Parameters {
     /// The file behind the key, unless it was made in memory.
     pub fn path(&self) -> Option<&Path> {
         self.storage.path()
+    }
+
+    /// That file as it was when it was opened.
+    #[doc(hidden)]
+    pub fn stamp(&self) -> Option<FileStamp> {
+        self.storage.stamp()
     }
 
     /// The number of points in each list, in file order.

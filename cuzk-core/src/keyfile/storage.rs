@@ -7,10 +7,10 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use rayon::prelude::*;
 
+use super::FileStamp;
 use crate::error::{Error, Origin, Result};
 
 /// One thread's share of a read. Many at once keep a disk's queue full.
@@ -26,7 +26,7 @@ pub(crate) struct Storage {
 }
 
 enum Medium {
-    File { file: File, path: PathBuf, modified: Option<SystemTime> },
+    File { file: File, path: PathBuf, stamp: FileStamp },
     Memory(Box<dyn AsRef<[u8]> + Send + Sync>),
 }
 
@@ -61,7 +61,7 @@ impl Storage {
             return Err(ErrorKind::IsADirectory.into());
         }
         let len = metadata.len().try_into().map_err(|_| ErrorKind::FileTooLarge)?;
-        let medium = Medium::File { file, path: path.into(), modified: metadata.modified().ok() };
+        let medium = Medium::File { file, path: path.into(), stamp: FileStamp::of(&metadata) };
         Ok(Self { medium, len, is_prepared })
     }
 
@@ -92,9 +92,9 @@ impl Storage {
 
     /// Fails if the file has been written to since it was opened.
     pub fn check_unchanged(&self) -> Result<()> {
-        let Medium::File { file, path, modified } = &self.medium else { return Ok(()) };
+        let Medium::File { file, path, stamp } = &self.medium else { return Ok(()) };
         let now = file.metadata().map_err(|cause| self.unreadable(path, cause))?;
-        if now.len() == self.len as u64 && now.modified().ok() == *modified {
+        if FileStamp::of(&now).is_unwritten_since(*stamp) {
             return Ok(());
         }
         Err(self.damaged("it was changed while in use"))
@@ -131,6 +131,13 @@ impl Storage {
     pub fn path(&self) -> Option<&Path> {
         match &self.medium {
             Medium::File { path, .. } => Some(path),
+            Medium::Memory(_) => None,
+        }
+    }
+
+    pub fn stamp(&self) -> Option<FileStamp> {
+        match self.medium {
+            Medium::File { stamp, .. } => Some(stamp),
             Medium::Memory(_) => None,
         }
     }

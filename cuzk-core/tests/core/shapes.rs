@@ -21,7 +21,7 @@ proptest! {
         prop_assert!(shape.check(&Witness::synthesize(circuit).unwrap()).is_ok());
         let spoiled = Witness::synthesize(RandomCircuit { spoiled_row: Some(row), ..circuit });
         let verdict = shape.check(&spoiled.unwrap());
-        prop_assert!(matches!(verdict, Err(Error::Unsatisfied { row: r }) if r == row), "{verdict:?}");
+        prop_assert!(matches!(verdict, Err(Error::Unsatisfied { row: r, path: None }) if r == row), "{verdict:?}");
     }
 }
 

@@ -124,7 +124,8 @@ impl Snapshot<'_> {
             let jobs = jobs.iter().filter(|job| kind_of(&job.key) == name);
             let all = jobs.clone().count();
             let pending = jobs.filter(|job| is_pending(job)).count();
-            let (pending, in_progress) = (pending as u32, (all - pending) as u32);
+            let in_progress = (all - pending) as u32;
+            let pending = pending as u32;
             QueueStatus { proof_kind: name.to_owned(), pending, in_progress }
         };
         GetStatusResponse {

@@ -17,6 +17,11 @@ const MAX_WIDTH: usize = 12;
 /// reductions as they add in cross terms.
 const BATCH: usize = 4;
 
+/// `comm_r`, from `comm_c` and the root of the replica's tree.
+pub(crate) fn commitment(comm_c: Scalar, replica_root: Scalar) -> Scalar {
+    Poseidon::of_arity(2).hash(&[comm_c, replica_root])
+}
+
 /// One instance of the hash, in neptune's optimised form: round keys are added after the
 /// S-boxes, and partial rounds mix with sparse matrices.
 pub(crate) struct Poseidon {

@@ -11,10 +11,9 @@ use storage_proofs_porep::stacked::TOTAL_PARENTS;
 
 use super::wire::{Challenge, Column, ColumnProof, CommitOutput, Labeling, ReplicaColumns};
 use super::{PARENTS, Seal, challenged_nodes, parent_labels, setup};
-use crate::fixture::{Openable, SparseTree, StripedTree, random_node, sha256_of};
-use crate::gadgets::poseidon::Poseidon;
+use crate::gadgets::poseidon::{Poseidon, commitment};
 use crate::input::{Checked, Node};
-use crate::merkle::commitment;
+use crate::sparse::{Openable, SparseTree, StripedTree, random_node, sha256_of};
 use crate::{CircuitId, file};
 
 /// The labels of some nodes, layer by layer.

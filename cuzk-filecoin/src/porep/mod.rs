@@ -20,11 +20,12 @@ pub(crate) use self::fixture::fixture;
 pub(crate) use self::wire::CommitOutput;
 pub(crate) use self::witness::variables;
 use crate::circuit::with_tree;
+use crate::gadgets::poseidon::commitment;
 use crate::input::{self, Checked, Filled, Node};
-use crate::merkle::{Opening, commitment};
+use crate::merkle::Opening;
 use crate::registry::prover_id;
-use crate::request::Statement;
 use crate::shape::FirstBlock;
+use crate::statement::Statement;
 use crate::{CircuitId, Kind};
 
 const PARENTS: usize = DRG_DEGREE + EXP_DEGREE;

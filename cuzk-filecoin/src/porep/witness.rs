@@ -8,11 +8,10 @@ use storage_proofs_porep::stacked::TOTAL_PARENTS;
 use super::{Challenge, Column, PARENTS, Roots, parent_labels, setup};
 use crate::CircuitId;
 use crate::gadgets::merkle::{self, inclusion};
-use crate::gadgets::poseidon::Poseidon;
+use crate::gadgets::poseidon::{Poseidon, commitment};
 use crate::gadgets::sha256::{self, Word};
 use crate::gadgets::{SCALAR_BITS, Variables, allocate, public};
 use crate::input::{self, Checked};
-use crate::merkle::commitment;
 
 pub(crate) fn variables(id: CircuitId) -> Variables {
     let setup = setup(id);

@@ -8,9 +8,9 @@ use rayon::prelude::*;
 
 use super::Challenger;
 use super::wire::{Openings, SectorProof};
-use crate::fixture::{Openable, SparseTree, random_node};
+use crate::gadgets::poseidon::commitment;
 use crate::input::Checked;
-use crate::merkle::commitment;
+use crate::sparse::{Openable, SparseTree, random_node};
 use crate::{CircuitId, Submission, file};
 
 pub(crate) fn fixture(

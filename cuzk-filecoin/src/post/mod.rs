@@ -3,8 +3,7 @@
 
 mod fixture;
 #[allow(missing_docs, reason = "what lacks them is hidden")]
-mod question;
-mod wire;
+pub(crate) mod wire;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,7 +20,6 @@ use storage_proofs_post::fallback::{
 };
 
 pub(crate) use self::fixture::fixture;
-pub use self::question::Question;
 pub(crate) use self::wire::sector_number;
 use crate::circuit::with_tree;
 use crate::gadgets::poseidon::Poseidon;
@@ -29,8 +27,8 @@ use crate::gadgets::{Variables, allocate, merkle, public};
 use crate::input::{self, Checked};
 use crate::merkle::{Opening, Tree};
 use crate::registry::{self, prover_id};
-use crate::request::Statement;
 use crate::shape::FirstBlock;
+use crate::statement::Statement;
 use crate::{CircuitId, Kind, Submission};
 
 /// The circuit's view of `proof`: `sector_count` blocks of `challenge_count` leaves.
@@ -61,13 +59,13 @@ pub(crate) fn variables(id: CircuitId) -> Variables {
     (commitments + leaf * params.challenge_count) * params.sector_count
 }
 
-fn randomness(bytes: &[u8]) -> Checked<Scalar> {
+pub(crate) fn randomness(bytes: &[u8]) -> Checked<Scalar> {
     input::scalar_from_bytes("randomness", bytes)
         .map_err(|cause| format!("{cause}; send 32 bytes, the last with its top two bits clear"))
 }
 
 /// Draws the challenged leaves with Filecoin's functions.
-struct Challenger {
+pub(crate) struct Challenger {
     params: PublicParams,
     randomness: PoseidonDomain,
     leaves_per_sector: usize,
@@ -75,7 +73,7 @@ struct Challenger {
 }
 
 impl Challenger {
-    fn new(proof: RegisteredPoStProof, randomness: Scalar, partition_index: u32) -> Self {
+    pub fn new(proof: RegisteredPoStProof, randomness: Scalar, partition_index: u32) -> Self {
         let config = proof.as_v1_config();
         Self {
             params: params(proof),
@@ -86,7 +84,7 @@ impl Challenger {
     }
 
     /// The leaves of the sector with this `number`, which stands at `position` in its partition.
-    fn leaves(&self, position: usize, number: u64) -> Vec<u64> {
+    pub fn leaves(&self, position: usize, number: u64) -> Vec<u64> {
         let version = self.params.api_version;
         let count = self.leaves_per_sector;
         let index =
@@ -96,7 +94,7 @@ impl Challenger {
     }
 }
 
-struct Sector {
+pub(crate) struct Sector {
     number: u64,
     comm_r: Scalar,
     comm_c: Scalar,
@@ -118,7 +116,7 @@ impl Sector {
         Ok(())
     }
 
-    fn check_paths(&self, tree: Tree) -> Checked<()> {
+    pub fn check_paths(&self, tree: Tree) -> Checked<()> {
         self.synthesize(&mut WitnessPart::default(), tree, 0..self.openings.len())
     }
 }

@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::Sector;
+use crate::gadgets::poseidon::commitment;
 use crate::input::{self, Checked, Node};
-use crate::merkle::{MerkleProof, Tree, commitment};
+use crate::merkle::{MerkleProof, Tree};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct SectorProof {
+pub(crate) struct SectorProof {
     pub sector_id: u64,
     pub comm_r: Node,
     /// A list of one.
@@ -15,7 +16,7 @@ pub(super) struct SectorProof {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Openings {
+pub(crate) struct Openings {
     pub inclusion_proofs: Vec<MerkleProof>,
     pub comm_c: Node,
     pub comm_r_last: Node,

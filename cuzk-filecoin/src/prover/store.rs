@@ -1,12 +1,10 @@
 //! The keys of a folder, as a scheduler takes them.
 
 use std::collections::BTreeMap;
-use std::fs::Metadata;
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 use cuzk_batch::Key;
-use cuzk_core::{Error, Parameters, Relation, Result};
+use cuzk_core::{Error, FileStamp, Parameters, Relation, Result};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
@@ -14,28 +12,6 @@ use crate::{CircuitId, KeyFolder, Kind, Provenance, Srs};
 
 /// Changes whenever a circuit's `.params`, `.vk` or prepared file does.
 pub type Stamp = [Option<FileStamp>; 3];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct FileStamp {
-    length: u64,
-    modified: Option<SystemTime>,
-    /// The inode and its last change, which a copy that keeps the old time does not keep.
-    #[cfg(unix)]
-    inode: (u64, i64, i64),
-}
-
-impl From<Metadata> for FileStamp {
-    fn from(file: Metadata) -> Self {
-        #[cfg(unix)]
-        use std::os::unix::fs::MetadataExt;
-        Self {
-            length: file.len(),
-            modified: file.modified().ok(),
-            #[cfg(unix)]
-            inode: (file.ino(), file.ctime(), file.ctime_nsec()),
-        }
-    }
-}
 
 /// A key as the scheduler knows it. When its files change, a new edition takes its place.
 #[derive(Clone)]
@@ -160,7 +136,7 @@ impl Source {
     fn stamp(&self, id: CircuitId) -> Stamp {
         let folder = &self.folder;
         [folder.params_path(id), folder.vk_path(id), folder.prepared_path(id)]
-            .map(|path| path.metadata().ok().map(FileStamp::from))
+            .map(|path| FileStamp::at(&path))
     }
 
     fn open(&self, id: CircuitId) -> Result<(Parameters, Provenance)> {

@@ -14,11 +14,11 @@ use filecoin_proofs_api::{
     PrivateReplicaInfo, ProverId, RegisteredPoStProof, RegisteredUpdateProof, SectorId, SnarkProof,
 };
 
-use super::{FilecoinProver, PostTask, ProofError, Submit};
+use super::FilecoinProver;
 use crate::registry::miner_of;
-use crate::sectors::Replica;
+use crate::sectors::{PostTask, Replica, Submit};
 use crate::trees::TreeBuilder;
-use crate::{Kind, Submission, file};
+use crate::{Kind, ProofError, Submission, file};
 
 type PostProofs = Result<Vec<(RegisteredPoStProof, SnarkProof)>, ProofError>;
 

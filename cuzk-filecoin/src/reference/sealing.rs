@@ -11,8 +11,8 @@ use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
 
 use super::{Fallible, Sector};
-use crate::fixture::{random_node, seeded_rng};
 use crate::registry::prover_id;
+use crate::sparse::{random_node, seeded_rng};
 use crate::{CircuitId, Kind, Submission, file};
 
 /// A request that can be made from really sealed 2 KiB sectors.

@@ -14,8 +14,8 @@ use super::{
     Failure, Outage, Place, Replica, Reply, SectorReader, Source, Symptom, Trouble, sound,
 };
 use crate::ProofError;
-use crate::post::Question;
-use crate::prover::PostTask;
+use crate::sectors::PostTask;
+use crate::sectors::Question;
 
 struct Files<'a> {
     questions: &'a [Question],

@@ -7,7 +7,9 @@
 mod files;
 mod mounts;
 mod policy;
+mod question;
 mod replica;
+mod task;
 mod verdict;
 
 use std::collections::HashMap;
@@ -18,9 +20,10 @@ use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::policy::{CallId, Fate, Limits, Loss, Policy, Read};
+pub use self::question::Question;
 pub use self::replica::Replica;
+pub use self::task::{PostTask, Submit};
 pub use self::verdict::{Evidence, Failure, Finding, Outage, Place, Symptom, Trouble, sound};
-use crate::post::Question;
 
 /// How long a store may be silent or failing, unless the caller says otherwise.
 pub const READ_LIMIT: Duration = Duration::from_secs(120);

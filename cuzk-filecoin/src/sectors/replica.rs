@@ -20,10 +20,10 @@ use filecoin_proofs_api::{PrivateReplicaInfo, RegisteredPoStProof};
 
 use super::{Evidence, Failure, Trouble};
 use crate::ProofError;
-use crate::fixture::Openable;
 use crate::gadgets::poseidon::Poseidon;
 use crate::merkle::Tree;
-use crate::post::Question;
+use crate::sectors::Question;
+use crate::sparse::Openable;
 
 const NODE_BYTES: u64 = 32;
 const ARITY: usize = 8;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::ProofError;
-use crate::post::Question;
+use crate::sectors::Question;
 
 /// Why a sector is faulty: a file is missing or short, its bytes do not hash to its commitment,
 /// or its disk has stopped.

@@ -9,9 +9,8 @@ use storage_proofs_update::constants::h_default;
 use super::wire::{ChallengeProof, PartitionProof};
 use super::witness::below_apex;
 use super::{Commitments, params};
-use crate::fixture::{Openable, StripedTree};
-use crate::gadgets::poseidon::Poseidon;
-use crate::merkle::commitment;
+use crate::gadgets::poseidon::{Poseidon, commitment};
+use crate::sparse::{Openable, StripedTree};
 use crate::{CircuitId, Kind, Submission, file};
 
 pub(crate) fn fixture(id: CircuitId, miner: u64, rng: &mut ChaCha8Rng) -> Vec<u8> {

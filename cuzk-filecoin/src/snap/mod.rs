@@ -17,8 +17,8 @@ pub(crate) use self::witness::variables;
 use crate::circuit::with_tree;
 use crate::input::{self, Checked};
 use crate::merkle::Opening;
-use crate::request::Statement;
 use crate::shape::FirstBlock;
+use crate::statement::Statement;
 use crate::{CircuitId, Submission};
 
 const REMEDY: &str = "make the vanilla proofs again for these commitments";

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Challenge, Commitments, Partition, params};
 use crate::CircuitId;
+use crate::gadgets::poseidon::commitment;
 use crate::input::{self, Checked, Node};
-use crate::merkle::{MerkleProof, commitment};
+use crate::merkle::MerkleProof;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct PartitionProof {

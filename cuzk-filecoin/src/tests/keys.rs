@@ -86,7 +86,7 @@ fn a_damaged_srs_is_refused() {
 /// Filecoin's file is far longer than a development one.
 #[test]
 fn only_the_head_of_a_long_srs_is_read() {
-    let rng = &mut crate::fixture::seeded_rng(id("porep-2k"), 0, 0);
+    let rng = &mut crate::sparse::seeded_rng(id("porep-2k"), 0, 0);
     let write = |proofs| {
         let mut bytes = Vec::new();
         let srs =

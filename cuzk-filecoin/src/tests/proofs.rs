@@ -13,8 +13,8 @@ use futures::executor::block_on;
 use rand_chacha::ChaCha8Rng;
 
 use super::{MINER, SECTOR, alone, assert_refused, id, read, sealed};
-use crate::fixture::seeded_rng;
 use crate::reference::{self, Sample};
+use crate::sparse::seeded_rng;
 use crate::{KeyFolder, Kind, Srs, aggregate};
 
 /// A circuit of public inputs alone. A verifier cannot tell its key from a real circuit's, and

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::{MINER, SECTOR, assert_refused, fields, fixture, id, read, sealed};
 use crate::file::{Outline, to_json, wrap};
-use crate::fixture::seeded_rng;
 use crate::reference::{self, Sample};
 use crate::registry::POST_PROOFS;
+use crate::sparse::seeded_rng;
 use crate::{CircuitId, Kind, MAX_REQUEST_BYTES, Request, Submission, post};
 
 fn bare(file: &[u8]) -> Value {

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{Draft, NodeFile};
 use super::layout::{ARITY, Layout, TREE_C, TREE_D, TREE_R, layer, nodes_in_rows};
+use crate::gadgets::poseidon::commitment;
 use crate::input;
-use crate::merkle::commitment;
 
 const DISCARD_VARIABLE: &str = "FIL_PROOFS_ROWS_TO_DISCARD";
 const USUAL_DISCARD: usize = 2;

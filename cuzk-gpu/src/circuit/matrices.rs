@@ -15,7 +15,7 @@ use crate::card::{Card, Grid};
 use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
 use crate::kernels::witness::{self as kernel, MultiplyRows};
 use crate::memory::{Cache, Demand, Kind, Region, Workspace, footprint};
-use crate::transforms::scalars::{SCALAR_BYTES, Scalars, as_limbs};
+use crate::scalars::{SCALAR_BYTES, Scalars, as_limbs};
 
 const _: () = assert!(
     size_of::<Term>() == kernel::TERM_BYTES
@@ -64,7 +64,8 @@ fn long_rows(rows: &SparseRows) -> Vec<u32> {
 }
 
 fn demand_of(shape: &Shape) -> Demand {
-    let (sections, vector) = (shape.sections(), footprint(SCALAR_BYTES * shape.domain_size()));
+    let sections = shape.sections();
+    let vector = footprint(SCALAR_BYTES * shape.domain_size());
     // A product takes the witness one copy of a block at a time, if need be, and any value may be wide.
     let widest = sections.iter().map(|section| section.variables).max().unwrap_or(0);
     let links: usize = sections.iter().map(|section| section.links.len()).sum();
@@ -95,7 +96,8 @@ impl<D: Driver> Matrices<D> {
             workspace: Mutex::default(),
         };
         let bytes: usize = matrices.buffers().map(|buffer| footprint(buffer.len())).sum();
-        let (kept, demand) = (footprint(fixed) + bytes, matrices.demand);
+        let kept = footprint(fixed) + bytes;
+        let demand = matrices.demand;
         matrices.least_bytes = kept + demand.least();
         card.memory.check_capacity(matrices.least_bytes)?;
         let holds_two =
@@ -183,7 +185,8 @@ impl<D: Driver> Matrices<D> {
         out: &Scalars<D>,
         usage: Use<'_, D>,
     ) -> Result<()> {
-        let (found, expected) = (z.host.variables(), self.shape.variables());
+        let found = z.host.variables();
+        let expected = self.shape.variables();
         if found != expected {
             return Err(Error::Input(format!(
                 "the witness has {found} variables, and the circuit {expected}"
@@ -197,13 +200,16 @@ impl<D: Driver> Matrices<D> {
         assert!(out.count() == self.shape.domain_size() && other.count() == out.count());
         let buffers = self.install(card, true)?;
         let (links, link_values) = link_values(&self.shape, &z.host, constant);
-        let (links, link_values) = (&card.upload(&links)?, &card.upload(as_limbs(&link_values))?);
-        let (budget, mut first_link) = (card.memory.room() / 2, 0);
+        let links = &card.upload(&links)?;
+        let link_values = &card.upload(as_limbs(&link_values))?;
+        let budget = card.memory.room() / 2;
+        let mut first_link = 0;
         let (blocks, _) = buffers[1..].as_chunks::<BUFFERS_PER_BLOCK>();
         for (section, blocks) in self.shape.sections().iter().zip(blocks.chunks(Matrix::ALL.len()))
         {
             let [offsets, terms, row_list] = &blocks[matrix as usize];
-            let (rows, long_rows) = (section.rows(), row_list.len() / size_of::<u32>());
+            let rows = section.rows();
+            let long_rows = row_list.len() / size_of::<u32>();
             for copies in runs(section, z, 0..section.copies, budget) {
                 let variables = variables_of(section, &copies);
                 let window = z.window(card, &variables)?;

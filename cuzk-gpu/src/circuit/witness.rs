@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use crate::card::Card;
 use crate::driver::{ALIGNMENT, Driver};
 use crate::memory::Region;
-use crate::transforms::scalars::{SCALAR_BYTES, Scalars, check_count};
+use crate::scalars::{SCALAR_BYTES, Scalars, check_count};
 
 /// The witnesses that stay on the card beside the first take at most this share of the workspace.
 const RESIDENT_SHARE: usize = 8;
@@ -74,8 +74,10 @@ impl<D: Driver> DeviceWitness<D> {
         else {
             return !card.options.force_streaming;
         };
-        let (demand, wide) = (card.memory.demand(), witness.wide().count());
-        let (used, bitmaps) = (workspace.used(), window_bytes(witness.variables(), 0));
+        let demand = card.memory.demand();
+        let wide = witness.wide().count();
+        let used = workspace.used();
+        let bitmaps = window_bytes(witness.variables(), 0);
         let vector = card.part_bytes(demand.vector / SCALAR_BYTES);
         let two_vectors = [&vector[..], &vector, &[demand.product]].concat();
         let one_vector = [&vector[..], &[demand.least() - demand.vector]].concat();
@@ -128,8 +130,10 @@ pub(crate) fn position_of(selection: &Selection, member: usize) -> usize {
 /// How many members among `variables` are set in `bitmap`. Counting on the host spares the
 /// device a stop to report it.
 pub(crate) fn count_in(selection: &Selection, bitmap: &Bitmap, variables: &Range<usize>) -> usize {
-    let (first, last) = (variables.start / 64, (variables.end - 1) / 64);
-    let (members, bits) = (selection.bitmap().words(), bitmap.words());
+    let first = variables.start / 64;
+    let last = (variables.end - 1) / 64;
+    let members = selection.bitmap().words();
+    let bits = bitmap.words();
     let common = |(members, bits): (&[u64], &[u64])| -> usize {
         members.iter().zip(bits).map(|(members, bits)| (members & bits).count_ones() as usize).sum()
     };

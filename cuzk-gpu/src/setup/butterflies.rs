@@ -68,7 +68,8 @@ pub(crate) fn butterflies<D: Driver>(
     let (threads, tables) = &tables(card, count / 2)?;
     while let Some(Pass { parts, twiddles, ratio }) = Pass::next(stages) {
         let log_run = (count / parts / stages[0].len()).ilog2() as usize;
-        let (twiddles, ratio) = (&upload_split(card, &twiddles)?, &upload_split(card, &[ratio])?);
+        let twiddles = &upload_split(card, &twiddles)?;
+        let ratio = &upload_split(card, &[ratio])?;
         let threads = *threads;
         let kernel =
             PointButterflies { points, twiddles, ratio, tables, count, parts, log_run, threads };

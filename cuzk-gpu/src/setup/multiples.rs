@@ -17,9 +17,9 @@ use crate::kernels::buckets::Accumulate;
 use crate::kernels::digits::TableTasks;
 use crate::kernels::tasks::{TALLY_BYTES, TASK_BYTES};
 use crate::memory::Region;
+use crate::scalars::{SCALAR_BYTES, as_limbs};
 use crate::sums::buckets::xyzz_bytes;
 use crate::sums::windows::Windows;
-use crate::transforms::scalars::{SCALAR_BYTES, as_limbs};
 
 const SMALL_WINDOWS: usize = 64;
 /// 16-bit windows: a table of half a million points.
@@ -74,14 +74,20 @@ impl<D: Driver> Table<D> {
     }
 
     fn multiples<G: Curve>(&self, card: &Card<D>, scalars: &[Scalar]) -> Result<Region<D>> {
-        let (count, windows, unit) = (scalars.len(), self.windows, Unit::of::<G>());
+        let count = scalars.len();
+        let windows = self.windows;
+        let unit = Unit::of::<G>();
         let sizes = [G::POINT_BYTES, xyzz_bytes::<G>(), TASK_BYTES, 4 * windows.count];
         let [out, sums, tasks, entries] = sizes.map(|bytes| card.memory.scratch(count * bytes));
-        let (out, sums, tasks, entries) = (out?, &sums?, &tasks?, &entries?);
-        let (counts, scalars) =
-            (&card.memory.scratch(TALLY_BYTES)?, &card.upload(as_limbs(scalars))?);
-        let (Windows { count: windows, width, wider }, points, grid) =
-            (windows, &self.points, Grid::Threads(count));
+        let out = out?;
+        let sums = &sums?;
+        let tasks = &tasks?;
+        let entries = &entries?;
+        let counts = &card.memory.scratch(TALLY_BYTES)?;
+        let scalars = &card.upload(as_limbs(scalars))?;
+        let Windows { count: windows, width, wider } = windows;
+        let points = &self.points;
+        let grid = Grid::Threads(count);
         // SAFETY: each buffer has `count` items, and the table a point for each bucket. The
         // tasks name only partial sums.
         unsafe {

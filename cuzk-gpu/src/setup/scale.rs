@@ -13,12 +13,12 @@ use crate::kernels::scale::{
 };
 use crate::kernels::tasks::{NEGATIVE, ZERO_DIGIT};
 use crate::memory::Region;
+use crate::scalars::check_count;
 use crate::sums::adding::Adder;
 use crate::sums::bases::{ALIGNED_POINTS, decode_all};
 use crate::sums::buckets::{Buckets, xyzz_bytes};
 use crate::sums::sort::{Digits, Load, SortPlan, Sorter, Terms};
 use crate::sums::windows::Windows;
-use crate::transforms::scalars::check_count;
 
 /// The magnitude of BLS12-381's parameter. The scalar modulus is `z^4 - z^2 + 1`.
 const Z: u128 = 0xd201_0000_0001_0000;
@@ -36,7 +36,8 @@ fn split(scalar: &Scalar) -> [u128; 2] {
             dividend % Z
         })
     };
-    let (mut low, square) = (divide() + Z * divide(), Z * Z);
+    let mut low = divide() + Z * divide();
+    let square = Z * Z;
     let mut high = u128::from(limbs[1]) << 64 | u128::from(limbs[0]);
     // With the bias added, a half fits its 128 bits only if it lies within z^2 / 2 of zero.
     if low > square / 2 {
@@ -71,10 +72,11 @@ pub(crate) fn combine_points<D: Driver>(
     count: usize,
 ) -> Result<Vec<u8>> {
     source.check_rows(rows, coefficients, count)?;
-    let (terms, first_product) =
-        (rows.terms.len(), source.count().next_multiple_of(ALIGNED_POINTS));
+    let terms = rows.terms.len();
+    let first_product = source.count().next_multiple_of(ALIGNED_POINTS);
     check_count((first_product + terms).max(2 * count))?;
-    let (mut digits, mut list) = (Vec::with_capacity(terms), Vec::with_capacity(terms));
+    let mut digits = Vec::with_capacity(terms);
+    let mut list = Vec::with_capacity(terms);
     let mut products = Vec::new();
     for (point, ends) in (0..).zip(rows.offsets.windows(2)) {
         for term in &rows.terms[ends[0] as usize..ends[1] as usize] {
@@ -99,11 +101,13 @@ pub(crate) fn combine_points<D: Driver>(
         )?;
     }
 
-    let (digits, list) = (&card.upload(&digits)?, &card.upload(&list)?);
+    let digits = &card.upload(&digits)?;
+    let list = &card.upload(&list)?;
     let windows = Windows::single(count.next_power_of_two().ilog2() as usize);
     let plan = SortPlan::without_pairs(card, windows, Load { terms, filled: terms });
     let buckets = Buckets::<D, G1>::empty(card, windows)?;
-    let (mut sorter, adder) = (Sorter::new::<G1>(card, plan)?, Adder::new(card, &[plan.pairing])?);
+    let mut sorter = Sorter::new::<G1>(card, plan)?;
+    let adder = Adder::new(card, &[plan.pairing])?;
     card.order(Queue::Main, Queue::Side)?;
     let digits = Digits::Given { digits, nothing: ZERO_DIGIT, log_run: 31, bits: 0 };
     let terms = Terms { count: terms, points, first_point: 0, list: Some(list), digits };
@@ -111,8 +115,8 @@ pub(crate) fn combine_points<D: Driver>(
     unsafe { sorter.add(&terms, &adder, &buckets) }?;
     drop((sorter, adder));
 
-    let (sums, mut bytes) =
-        (card.memory.scratch(count * G1::POINT_BYTES)?, vec![0; count * G1::POINT_BYTES]);
+    let sums = card.memory.scratch(count * G1::POINT_BYTES)?;
+    let mut bytes = vec![0; count * G1::POINT_BYTES];
     normalize::<D, G1>(card, &sums, &buckets.region)?;
     export::<D, G1>(card, &sums, &mut bytes).map(|()| bytes)
 }
@@ -124,10 +128,11 @@ pub(super) fn scale<D: Driver>(
     pairs: &[[u32; 2]],
     coefficients: &[Scalar],
 ) -> Result<Region<D>> {
-    let (count, list, scalars) =
-        (pairs.len(), &card.upload(pairs)?, &upload_split(card, coefficients)?);
-    let (out, (threads, tables)) =
-        (card.memory.scratch(count * xyzz_bytes::<G1>())?, tables(card, count)?);
+    let count = pairs.len();
+    let list = &card.upload(pairs)?;
+    let scalars = &upload_split(card, coefficients)?;
+    let out = card.memory.scratch(count * xyzz_bytes::<G1>())?;
+    let (threads, tables) = tables(card, count)?;
     let kernel = ScalePoints { out: &out, points, list, scalars, tables: &tables, count, threads };
     // SAFETY: the caller has checked the pairs, and there is a table for each thread.
     unsafe { card.launch(Queue::Main, Unit::G1, Grid::Threads(threads), kernel) }?;

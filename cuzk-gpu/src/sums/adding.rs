@@ -66,7 +66,8 @@ impl Job<usize> {
 
 impl<D: Driver> Job<Region<D>> {
     pub fn new(card: &Card<D>, entries: usize, tasks: usize) -> Result<Self> {
-        let (sizes, scratch) = (Job::sizes(entries, tasks), |bytes| card.memory.scratch(bytes));
+        let sizes = Job::sizes(entries, tasks);
+        let scratch = |bytes| card.memory.scratch(bytes);
         Ok(Self {
             entries: scratch(sizes.entries)?,
             tasks: scratch(sizes.tasks)?,
@@ -187,7 +188,9 @@ impl<'a, D: Driver, G: Curve> Adder<'a, D, G> {
         buckets: &Region<D>,
         partials: &Region<D>,
     ) -> Result<()> {
-        let (card, unit, threads) = (self.card, Unit::of::<G>(), pair_threads::<D, G>(self.card));
+        let card = self.card;
+        let unit = Unit::of::<G>();
+        let threads = pair_threads::<D, G>(self.card);
         for first in (0..pairing.entries).step_by(pairing.slice) {
             let mut from = points;
             for round in 0..pairing.rounds {

@@ -10,7 +10,7 @@ use crate::card::{Card, Grid};
 use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
 use crate::kernels::points::Decode;
 use crate::memory::{Cache, Kind, Region, footprint};
-use crate::transforms::scalars::check_count;
+use crate::scalars::check_count;
 
 /// So many points of either group fill a whole number of aligned blocks.
 pub(crate) const ALIGNED_POINTS: usize = ALIGNMENT / 32;
@@ -51,7 +51,9 @@ impl<'a, D: Driver, G: Curve> Decoder<'a, D, G> {
     }
 
     fn decode(&self, range: &Range<usize>, points: &Region<D>) -> Result<()> {
-        let (card, count, first_index) = (self.card, range.len(), range.start);
+        let card = self.card;
+        let count = range.len();
+        let first_index = range.start;
         card.send(points, count * G::POINT_BYTES, |offset, staged| {
             let read = || self.source.read(first_index * G::POINT_BYTES + offset, staged);
             card.pulse.reading(self.source.path(), read)
@@ -104,7 +106,8 @@ impl<D: Driver, G: Curve> Bases<D, G> {
 
     fn fill(&self, card: &Card<D>, stop: &dyn Fn() -> bool) -> Result<()> {
         let chunks = self.cached_chunks(0, LOADED_BYTES / G::POINT_BYTES);
-        let (decoder, mut filled) = (Decoder::new(card, &self.source)?, 0);
+        let decoder = Decoder::new(card, &self.source)?;
+        let mut filled = 0;
         for (points, home) in chunks.iter().take_while(|_| !stop()) {
             decoder.decode(points, home)?;
             filled = points.end;
@@ -117,7 +120,8 @@ impl<D: Driver, G: Curve> Bases<D, G> {
     }
 
     pub(crate) fn placement(&self) -> Placement {
-        let (all, resident) = (self.count() * G::POINT_BYTES, self.cache.filled());
+        let all = self.count() * G::POINT_BYTES;
+        let resident = self.cache.filled();
         Placement { resident_bytes: resident as u64, streamed_bytes: (all - resident) as u64 }
     }
 
@@ -156,7 +160,8 @@ impl<D: Driver, G: Curve> Bases<D, G> {
         empty_size: usize,
     ) -> Vec<(Range<usize>, Region<D>)> {
         let aligned = |size: usize| (size / ALIGNED_POINTS).max(1) * ALIGNED_POINTS;
-        let (mut chunks, mut first) = (Vec::new(), 0);
+        let mut chunks = Vec::new();
+        let mut first = 0;
         for piece in self.cache.pieces() {
             let count = piece.len() / G::POINT_BYTES;
             let filled = (self.cache.filled() / G::POINT_BYTES).saturating_sub(first).min(count);
@@ -224,7 +229,8 @@ impl<D: Driver, G: Curve> Pass<'_, D, G> {
         mut after: impl FnMut(usize) -> Result<()>,
     ) -> Result<()> {
         let Self { card, cache, decoder, chunks, buffers } = self;
-        let (mut in_use_until, mut turn) = ([None, None], 0);
+        let mut in_use_until = [None, None];
+        let mut turn = 0;
         for (number, Chunk { points, home }) in chunks.iter().enumerate() {
             let region = home.as_ref().unwrap_or_else(|| &buffers[turn]);
             if let Some(event) = in_use_until[turn].take() {

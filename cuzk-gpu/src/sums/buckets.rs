@@ -37,7 +37,8 @@ impl<D: Driver, G: Curve> Buckets<D, G> {
     /// and the sum for bit `j` counts 2^j times. That leaves one point for each power of two.
     pub fn reduce(self, card: &Card<D>) -> Result<G> {
         let windows = self.windows;
-        let (mut results, mut sum) = (self.fold(card)?, G::identity());
+        let mut results = self.fold(card)?;
+        let mut sum = G::identity();
         for window in (0..windows.count).rev() {
             let own = results.split_off(results.len() - windows.bits(window));
             sum = own[1..].iter().rev().fold(sum.double(), |sum, bit_sum| sum.double() + bit_sum)
@@ -49,17 +50,19 @@ impl<D: Driver, G: Curve> Buckets<D, G> {
     /// For each window its total, and then for each bit of a bucket's number the sum of the
     /// buckets that have it set. Waits for the main queue.
     pub fn fold(self, card: &Card<D>) -> Result<Vec<G>> {
-        let (windows, buckets) = (self.windows, &self.region);
+        let windows = self.windows;
+        let buckets = &self.region;
         let places = |window| {
             let offsets =
                 std::iter::once(0).chain((0..windows.bits(window) - 1).map(|bit| 1 << bit));
             offsets.map(move |offset| (windows.first_bucket(window) + offset) as u32)
         };
         let places: Vec<_> = (0..windows.count).flat_map(places).collect();
-        let (list, count) = (&card.upload(&places)?, places.len());
+        let list = &card.upload(&places)?;
+        let count = places.len();
         for alike in [0..windows.wider, windows.wider..windows.count] {
-            let (first, log_size) =
-                (windows.first_bucket(alike.start), windows.bits(alike.start) - 1);
+            let first = windows.first_bucket(alike.start);
+            let log_size = windows.bits(alike.start) - 1;
             for log_half in (0..log_size).rev() {
                 let grid = Grid::Threads((alike.len() * (log_size - log_half)) << log_half);
                 let kernel = Fold { buckets, first, windows: alike.len(), log_size, log_half };

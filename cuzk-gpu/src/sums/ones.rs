@@ -52,7 +52,8 @@ pub(super) struct Ones<'a, D: Driver, G> {
 
 impl<'a, D: Driver, G: Curve> Ones<'a, D, G> {
     pub fn new(card: &'a Card<D>, groups: &[Range<usize>], largest: Load) -> Result<Self> {
-        let (room, bits) = (card.memory.room(), groups.first().map_or(0, Range::len));
+        let room = card.memory.room();
+        let bits = groups.first().map_or(0, Range::len);
         let affordable = room / BUCKET_SHARE / groups.len().max(1) / xyzz_bytes::<G>();
         let wanted =
             (largest.filled / ENTRIES_PER_BUCKET).max(largest.filled.min(card.curve_threads()) / 4);

@@ -22,7 +22,7 @@ use crate::kernels::digits::{CountDigits, CountGiven};
 use crate::kernels::sort::{CountTasks, OrderTasks, WriteTasks};
 use crate::kernels::tasks::{MAX_TASK_LENGTH, SPLIT_BUCKET_BYTES, TALLY_BYTES};
 use crate::memory::{Region, footprint};
-use crate::transforms::scalars::Scalars;
+use crate::scalars::Scalars;
 
 /// Windows are sorted together up to these sizes: enough to fill a card, and few enough that
 /// the first sort, which nothing hides, is short.
@@ -126,7 +126,8 @@ impl SortPlan {
 
     /// The windows that are sorted together.
     pub fn turns(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (count, step) = (self.windows.count, self.windows_per_turn);
+        let count = self.windows.count;
+        let step = self.windows_per_turn;
         (0..count).step_by(step).map(move |first| first..count.min(first + step))
     }
 
@@ -264,7 +265,9 @@ impl<'a, D: Driver> Sorter<'a, D> {
         adder: &Adder<'_, D, G>,
         buckets: &Buckets<D, G>,
     ) -> Result<()> {
-        let (card, plan, buckets) = (self.card, self.plan, &buckets.region);
+        let card = self.card;
+        let plan = self.plan;
+        let buckets = &buckets.region;
         if let Some(event) = &self.lanes[0].in_use_until {
             card.driver.enqueue_wait(Queue::Side, event)?;
         }
@@ -272,12 +275,15 @@ impl<'a, D: Driver> Sorter<'a, D> {
         unsafe { self.sort(terms, turn) }?;
         card.order(Queue::Side, Queue::Main)?;
 
-        let (lane, partials, groups) = (&mut self.lanes[0], &self.partials, card.curve_groups());
+        let lane = &mut self.lanes[0];
+        let partials = &self.partials;
+        let groups = card.curve_groups();
         // SAFETY: the sort made tasks for these buckets and points, with no more partial
         // sums than twice the plan's splits.
         unsafe {
             adder.add(&lane.job, plan.pairing, plan.tasks(), terms.points, buckets, partials)?;
-            let (splits, counts) = (&lane.splits, &lane.job.tally);
+            let splits = &lane.splits;
+            let counts = &lane.job.tally;
             let kernel = JoinSplits { buckets, partials, splits, counts, groups };
             card.launch(Queue::Main, Unit::of::<G>(), Grid::Groups(groups), kernel)?;
         }

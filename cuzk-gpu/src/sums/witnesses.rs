@@ -64,14 +64,16 @@ pub(crate) fn witness_sums<D: Driver, G: Curve>(
     selection: &Selection,
     witnesses: &[DeviceWitness<D>],
 ) -> Result<Vec<G>> {
-    let (count, variables) = (selection.count(), selection.bitmap().len());
+    let count = selection.count();
+    let variables = selection.bitmap().len();
     if count != bases.count() || witnesses.iter().any(|z| z.host.variables() != variables) {
         return Err(Error::Input(format!(
             "a selection of {count} in {variables} variables does not fit these witnesses and {} bases",
             bases.count()
         )));
     }
-    let (members, pass) = (Members::upload(card, selection)?, bases.pass(card)?);
+    let members = Members::upload(card, selection)?;
+    let pass = bases.pass(card)?;
     let room = card.memory.room();
     let cut = |chunk: &Range<usize>| spans(selection, witnesses, chunk.clone(), room / SPAN_SHARE);
     let chunks: Vec<_> = pass.chunks().map(cut).collect();
@@ -168,8 +170,8 @@ impl<D: Driver> Lists<D> {
         span: &Span,
         first_point: usize,
     ) -> Result<()> {
-        let (Self { points, values, listed }, Range { start: first, end }) =
-            (self, span.variables.clone());
+        let Self { points, values, listed } = self;
+        let Range { start: first, end } = span.variables.clone();
         card.zero(Queue::Main, listed, 0..size_of::<u32>())?;
         let kernel = SelectWide {
             points,

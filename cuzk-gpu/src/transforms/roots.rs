@@ -5,9 +5,9 @@ use cuzk_core::backend::{geometric_series, root_of_unity};
 use ff::{Field, PrimeField};
 
 use super::inverse;
-use super::scalars::{from_limbs, limbs};
 use crate::kernels::ntt::{HIGH_BITS, LOG_TILE};
 use crate::kernels::tasks::NEGATIVE;
+use crate::scalars::{from_limbs, limbs};
 
 type Limbs = [u64; 4];
 

@@ -6,11 +6,11 @@ use blstrs::Scalar;
 use cuzk_core::{Error, Result};
 use parking_lot::Mutex;
 
-use super::scalars::{SCALAR_BYTES, Scalars};
 use crate::card::{Card, Grid, PIECE_BYTES, PinnedPool};
 use crate::driver::{ALIGNMENT, Driver, Queue, Unit};
 use crate::kernels::ntt::{CopyStart, MergePiece};
 use crate::memory::Region;
+use crate::scalars::{SCALAR_BYTES, Scalars};
 
 /// The scalars in one pinned buffer.
 const PIECE: usize = PIECE_BYTES / SCALAR_BYTES;
@@ -44,7 +44,8 @@ pub(crate) enum Merge {
 impl<D: Driver> Aside<D> {
     /// Keeps up to `room` bytes of them on the card.
     fn new(card: &Card<D>, scalars: &Scalars<D>, room: usize) -> Result<Self> {
-        let (count, scale) = (scalars.count(), scalars.scale);
+        let count = scalars.count();
+        let scale = scalars.scale;
         let kept_bytes = room.min(scalars.parts()[0].len()) / ALIGNMENT * ALIGNMENT;
         let start = (kept_bytes > 0).then(|| card.memory.scratch(kept_bytes)).transpose()?;
         let mut first = kept_bytes / SCALAR_BYTES;
@@ -57,7 +58,8 @@ impl<D: Driver> Aside<D> {
             Self { start, pieces: Mutex::default(), pool: card.pinned_pool.clone(), count, scale };
         for (part, skipped) in scalars.parts().iter().zip([kept_bytes, 0]) {
             for start in (skipped..part.len()).step_by(PIECE_BYTES) {
-                let (len, mut pieces) = (PIECE_BYTES.min(part.len() - start), aside.pieces.lock());
+                let len = PIECE_BYTES.min(part.len() - start);
+                let mut pieces = aside.pieces.lock();
                 let pooled = card.pinned_pool.lock().pop();
                 pieces.push((
                     pooled.map_or_else(|| card.pin(PIECE_BYTES), Ok)?,
@@ -83,7 +85,8 @@ impl<D: Driver> Aside<D> {
     /// Merges the stored values into `data`, whose scale is the caller's to mend.
     pub fn merge_into(&self, card: &Card<D>, data: &Scalars<D>, merge: Merge) -> Result<()> {
         if data.count() != self.count {
-            let (len, other) = (data.count(), self.count);
+            let len = data.count();
+            let other = self.count;
             return Err(Error::Input(format!(
                 "polynomials need one length, not {len} and {other}"
             )));

@@ -170,7 +170,7 @@ fn bad_tasks(circuit: RandomCircuit) -> Result<impl Fn(&dyn Subject) -> Result<(
         match &block_on(prover.prove(&reference.load(prover)?, tasks.clone()))[..] {
             [
                 before,
-                Err(Error::Unsatisfied { row: ROW }),
+                Err(Error::Unsatisfied { row: ROW, path: None }),
                 Err(Error::Input(_)),
                 Err(Error::Cancelled),
                 after,

@@ -1,46 +1,17 @@
-//! Requests for the real circuits at any size, made without a sealed sector.
+//! Trees that can be opened though little of them is stored, and the random values of fixtures.
 
 use std::collections::BTreeMap;
 
 use blstrs::Scalar;
-use cuzk_core::{Error, Result};
 use ff::Field;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
+use crate::CircuitId;
 use crate::gadgets::poseidon::Poseidon;
 use crate::gadgets::sha256;
 use crate::merkle::{Hash, Level, MerkleProof, Opening, Tree};
-use crate::{CircuitId, Kind, porep, post, snap};
-
-/// A request file that satisfies the circuit `id`, though no sector stands behind it.
-///
-/// The same arguments give the same bytes, and other arguments give another witness. A
-/// WindowPoSt fixture is a full partition of distinct sectors, numbered from `sector`.
-pub fn fixture(id: CircuitId, miner: u64, sector: u64) -> Result<Vec<u8>> {
-    let mut rng = seeded_rng(id, miner, sector);
-    match id.kind() {
-        Kind::Porep => {
-            let data = StripedTree::random_stripes(id.data_tree(), &mut rng);
-            porep::fixture(id, miner, sector, data, &mut rng)
-        }
-        Kind::WinningPost | Kind::WindowPost => {
-            post::fixture(id, id.post_proof(), 0, miner, sector, &mut rng)
-        }
-        Kind::Snap => Ok(snap::fixture(id, miner, &mut rng)),
-    }
-    .map_err(Error::Input)
-}
-
-/// As [`fixture`], for a sector that holds no data: committed capacity, or CC. Only PoRep has one.
-pub fn cc_fixture(id: CircuitId, miner: u64, sector: u64) -> Result<Vec<u8>> {
-    if id.kind() != Kind::Porep {
-        return Err(Error::Input(format!("only porep has a fixture with no data (CC), not {id}")));
-    }
-    porep::fixture(id, miner, sector, vec![Scalar::ZERO], &mut seeded_rng(id, miner, sector))
-        .map_err(Error::Input)
-}
 
 pub(crate) fn seeded_rng(id: CircuitId, miner: u64, sector: u64) -> ChaCha8Rng {
     ChaCha8Rng::from_seed(Sha256::digest(format!("{id} {miner} {sector}")).into())

@@ -3,11 +3,11 @@
 use blstrs::Scalar;
 use filecoin_proofs_api::RegisteredPoStProof;
 
-use super::Challenger;
-use super::wire::{Openings, SectorProof};
+use super::{Evidence, Failure};
 use crate::input::{self, Checked, Node};
 use crate::merkle::{MerkleProof, Tree};
-use crate::sectors::{Evidence, Failure};
+use crate::post::wire::{Openings, SectorProof};
+use crate::post::{self, Challenger};
 use crate::{CircuitId, Kind, file};
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl Question {
         sectors: &[(u64, Node)],
     ) -> Checked<Vec<Self>> {
         let first = if kind == Kind::WindowPost { first } else { 0 };
-        let challenger = Challenger::new(proof, super::randomness(randomness)?, first);
+        let challenger = Challenger::new(proof, post::randomness(randomness)?, first);
         let question = |(position, &(sector, comm_r))| Self {
             circuit: CircuitId::numbered(kind, proof as usize),
             sector,

@@ -7,9 +7,8 @@ use std::time::Duration;
 use cuzk_core::Error;
 use filecoin_proofs_api::{ChallengeSeed, PoStType, RegisteredPoStProof};
 
-use super::ProofError;
-use crate::post::Question;
-use crate::{Kind, Submission, post};
+use super::Question;
+use crate::{Kind, ProofError, Submission, post};
 
 /// Enough to keep a device busy. Each holds its vanilla proofs twice over while it waits.
 const PARTITIONS_AT_ONCE: usize = 4;

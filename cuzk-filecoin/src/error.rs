@@ -1,4 +1,4 @@
-//! Why a [`FilecoinProver`](super::FilecoinProver) gave no proof.
+//! Why a [`FilecoinProver`](crate::FilecoinProver) gave no proof.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind::NotFound;
