@@ -18,13 +18,15 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   conformance [OPTIONS]   Run the suite on every backend present; --help lists the options
-  slow                    Run the tests and conformance cases that take minutes
+  slow                    Run the tests that take minutes and, given nvcc, those of a CUDA build
   soak                    Put 1,000 jobs through the daemon while things go wrong around it
   simulate                Put a million jobs through the scheduler, on simulated faulty cards
   faults                  Make an OpenCL driver go wrong at each call of a load and proof
   callers [KEYS]          Call the binary as Lotus, Curio and Damocles do
   devnet [SCENARIO...]    Run the worker under Lotus's own miner, on a 2 KiB chain on loopback
                           --programs DIR and --keys DIR name a built cuzk and development keys
+  full-sector DIR [--small] [-- OPTIONS]
+                          Build the trees of a made-up 32 GiB sector in DIR, and have neptune check them
   chart                   Draw docs/peers.svg from the table in docs/performance.md
   check                   Check the dependency rules, source files and links in the docs
   dist [PROGRAM]          Make a tarball and a .deb in target/dist, of a CUDA build or of PROGRAM
@@ -47,7 +49,13 @@ fn main() -> Result<()> {
             // The last two are ignored only where the processor cannot run them.
             let skipped = [SOAK, SIMULATE, FAULTS, CALLERS, "lanes::", "avx2::"].into_iter();
             run(tests().args(["--", "--ignored"]).args(skipped.flat_map(|name| ["--skip", name])))?;
-            run(program("cuzk-conformance").arg("--slow"))
+            run(program("cuzk-conformance").arg("--slow"))?;
+            full_sector(&["--small", &target().to_string_lossy(), "--", "--backend=cpu"])?;
+            if has_nvcc() {
+                run(tests().args(["--features=cuda", "--test=cuda_driver"]))?;
+                dist::make(None)?;
+            }
+            Ok(())
         }
         ["soak"] => one_test(SOAK),
         ["simulate"] => one_test(SIMULATE),
@@ -55,6 +63,7 @@ fn main() -> Result<()> {
         ["callers"] => callers::test(None),
         ["callers", keys] => callers::test(Some(keys)),
         ["devnet", arguments @ ..] => devnet::test(arguments),
+        ["full-sector", options @ ..] => full_sector(options),
         ["chart"] => chart::write(),
         ["check"] => check::repository(),
         ["dist"] => dist::make(None),
@@ -98,6 +107,12 @@ fn tests() -> Command {
 
 fn one_test(name: &str) -> Result<()> {
     run(tests().args(["--tests", "--", "--ignored", "--nocapture", name]))
+}
+
+fn full_sector(options: &[&str]) -> Result<()> {
+    // This builds the program that the next one runs.
+    run(program("cuzk").arg("--version"))?;
+    run(program("cuzk-full-sector").args(options))
 }
 
 /// One of the workspace's programs, with CUDA if there is a compiler and a card for it.
