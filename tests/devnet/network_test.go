@@ -60,6 +60,7 @@ type minerSettings struct {
 	storageAddress    string
 	synthetic         bool
 	provesWinningPoSt bool
+	buildsNoTrees     bool
 }
 
 func startNetwork(t *testing.T) *network {
@@ -90,10 +91,11 @@ func (n *network) path(parts ...string) string {
 func (n *network) prepareFolder() {
 	require.NoError(n.t, os.Mkdir(n.path("bin"), 0o755))
 	programs := map[string]string{
-		"cuzk":        filepath.Join(os.Getenv("CUZK_PROGRAMS"), "cuzk"),
-		"sh":          "/bin/sh",
-		"lotus":       os.Getenv("DEVNET_LOTUS"),
-		"lotus-miner": os.Getenv("DEVNET_LOTUS"),
+		"cuzk":         filepath.Join(os.Getenv("CUZK_PROGRAMS"), "cuzk"),
+		"sh":           "/bin/sh",
+		"lotus":        os.Getenv("DEVNET_LOTUS"),
+		"lotus-miner":  os.Getenv("DEVNET_LOTUS"),
+		"lotus-worker": os.Getenv("DEVNET_LOTUS"),
 	}
 	for name, program := range programs {
 		require.FileExists(n.t, program, "`cargo xtask devnet` builds the programs and runs this test")
@@ -164,6 +166,7 @@ ListenAddress = "/ip4/127.0.0.1/tcp/%d/http"
 RemoteListenAddress = %q
 
 [Storage]
+AllowPreCommit2 = %t
 AllowCommit = false
 AllowProveReplicaUpdate2 = false
 ResourceFiltering = "disabled"
@@ -182,7 +185,8 @@ UseSyntheticPoRep = %t
 
 // configureMiner writes the settings. A running miner reads only [Sealing] again.
 func (n *network) configureMiner() {
-	text := fmt.Sprintf(minerConfiguration, n.minerPort, n.settings.storageAddress, n.settings.synthetic)
+	settings := n.settings
+	text := fmt.Sprintf(minerConfiguration, n.minerPort, settings.storageAddress, !settings.buildsNoTrees, settings.synthetic)
 	draft := n.path("miner", "config.draft")
 	require.NoError(n.t, os.WriteFile(draft, []byte(text), 0o644))
 	require.NoError(n.t, os.Rename(draft, n.path("miner", "config.toml")))

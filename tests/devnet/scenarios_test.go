@@ -37,6 +37,7 @@ var scenarios = []scenario{
 	{"unreachable-storage", leavesPoStToTheMiner},
 	{"snap-deals", updatesASector},
 	{"restarts", losesNoSectorInARestart},
+	{"trees", buildsTrees},
 	{"switching", followsTheManual},
 }
 

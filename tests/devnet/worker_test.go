@@ -31,8 +31,12 @@ func (n *network) workerCommand() *exec.Cmd {
 		"--commit", "--prove-replica-update2", "--windowpost", "--winningpost",
 	}
 	command := n.command("cuzk", append(arguments, onThisHost...)...)
-	command.Env = append(command.Env, "MINER_API_INFO="+apiInfo(n.token("miner"), n.minerPort))
+	command.Env = append(command.Env, n.minerInfo())
 	return command
+}
+
+func (n *network) minerInfo() string {
+	return "MINER_API_INFO=" + apiInfo(n.token("miner"), n.minerPort)
 }
 
 func (n *network) startWorker() { n.join(n.workerCommand(), allTasks...) }
