@@ -10,7 +10,7 @@ use clap::Args;
 use cuzk::filecoin::api::seal::SealPreCommitPhase1Output;
 use cuzk::filecoin::parts::{TreeBuilder, phase1_output, wait_for_room};
 use cuzk::{Options, Prover};
-use cuzk_daemon::{Config, open_first};
+use cuzk_daemon::{Config, open_first, open_unless_hung, unless_hung};
 
 use crate::args::DeviceArgs;
 use crate::files::read_phase1_output;
@@ -48,10 +48,10 @@ impl Precommit2 {
                 "EXTSEAL_PC2_SECTOR_SIZE is {expected:?}, but phase 1 was for {bytes} bytes"
             );
         }
-        let sealed = &self.sealed;
+        let Self { cache, sealed, device, .. } = self;
         let title = format!("Building the trees of {sealed:?}");
-        let output = with_builder(&self.device.config()?, title, |builder| {
-            builder.seal_pre_commit_phase2(phase1, &self.cache, sealed)
+        let output = with_builder(&device.config()?, title, move |builder| {
+            builder.seal_pre_commit_phase2(phase1, &cache, &sealed)
         })?;
         say(format_args!("comm_r {}", hex::encode(output.comm_r)));
         Ok(())
@@ -89,36 +89,39 @@ pub struct RebuildTree {
 
 impl RebuildTree {
     pub fn run(self) -> Result<()> {
-        let Self { sealed, cache, device } = &self;
+        let Self { sealed, cache, device } = self;
         let title = format!("Building the tree of {sealed:?}");
-        with_builder(&device.config()?, title, |it| it.rebuild_replica_tree(sealed, cache))?;
-        say(format_args!("The new tree-r-last matches p_aux, and is in {cache:?}."));
+        let success = format!("The new tree-r-last matches p_aux, and is in {cache:?}.");
+        with_builder(&device.config()?, title, move |it| it.rebuild_replica_tree(&sealed, &cache))?;
+        say(success);
         Ok(())
     }
 }
 
 /// Does `work` on the first device that a daemon would use, and shows how far it has come.
-pub fn with_builder<T>(
+pub fn with_builder<T: Send + 'static>(
     config: &Config,
     title: String,
-    work: impl FnOnce(&TreeBuilder) -> cuzk::Result<T>,
+    work: impl FnOnce(&TreeBuilder) -> cuzk::Result<T> + Send + 'static,
 ) -> Result<T> {
     let _log = log::start(config.log_level(), config.log_format())?;
     let began = Instant::now();
-    let prover = wait_for_room(|| open_first(config, open))?;
+    let prover = wait_for_room(|| open_first(config, |options| open(options, config)))?;
     note(format_args!("{title}, on {}", prover.device()));
     let activity = Activity::new(&title);
-    let output = work(&TreeBuilder::new(prover, activity.countdown()))?;
+    let progress = activity.countdown();
+    let build = move |prover| work(&TreeBuilder::new(prover, progress));
+    let output = unless_hung(&prover, config.hang_timeout(), build)??;
     drop(activity);
     note(format_args!("{title}: done in {}", seconds(began.elapsed().as_secs_f64())));
     Ok(output)
 }
 
 /// A limit that is too low looks like a full card, which would be waited for.
-fn open(options: Options) -> cuzk::Result<Arc<dyn Prover>> {
+fn open(options: Options, config: &Config) -> cuzk::Result<Arc<dyn Prover>> {
     if options.memory_limit.is_some_and(|limit| limit < CARD_BYTES) {
         let cause = "trees need a limit of 2GiB or more; raise --vram-limit or gpus.vram_limit";
         return Err(cuzk::Error::Input(cause.to_owned()));
     }
-    Ok(cuzk::open(options)?.value)
+    open_unless_hung(options, config.hang_timeout())
 }

@@ -349,6 +349,11 @@ impl Config {
         })
     }
 
+    /// How long a card may be silent before it is given up.
+    pub fn hang_timeout(&self) -> Duration {
+        self.gpus.hang_timeout()
+    }
+
     /// The log filter, in the form that `RUST_LOG` has.
     pub fn log_level(&self) -> &str {
         &self.logging.level

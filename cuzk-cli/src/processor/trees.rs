@@ -66,8 +66,9 @@ pub fn answer_parent(stage: Stage, config: &Config) -> Result<()> {
 
 fn pre_commit(line: &[u8], config: &Config) -> Result<Value> {
     let PreCommitTask { pc1out, cache_dir, sealed_file } = task_in(line)?;
-    let output = with_builder(config, format!("Building the trees of {sealed_file:?}"), |it| {
-        it.seal_pre_commit_phase2(pc1out, &cache_dir, &sealed_file)
+    let title = format!("Building the trees of {sealed_file:?}");
+    let output = with_builder(config, title, move |builder| {
+        builder.seal_pre_commit_phase2(pc1out, &cache_dir, &sealed_file)
     })?;
     Ok(json!(output))
 }
@@ -84,7 +85,7 @@ fn encode(line: &[u8], config: &Config) -> Result<Value> {
         pieces: task.piece_infos,
     };
     let title = format!("Encoding {:?}", update.new_replica);
-    let output = with_builder(config, title, |builder| builder.encode_update(&update))?;
+    let output = with_builder(config, title, move |builder| builder.encode_update(&update))?;
     Ok(json!({
         "comm_r_new": output.comm_r_new,
         "comm_r_last_new": output.comm_r_last_new,

@@ -1,7 +1,8 @@
 //! The commands that build trees, as miners run them and on disks that go wrong.
 
 use std::fs::{self, File};
-use std::process::{Command, Output};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Output, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cuzk::filecoin::api::RegisteredSealProof::{self, StackedDrg2KiBV1_1, StackedDrg8MiBV1_1};
@@ -108,6 +109,31 @@ fn trees_are_built_on_opencl() {
     let said = succeeds(&mut precommit2(&scratch, "--backend opencl", &labelled));
     assert!(said.contains("on opencl"), "{said}");
     assert_eq!(labelled.sector.files().unwrap(), labelled.sealed_files);
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn on_opencl_a_card_that_hangs_fails_the_task() {
+    let scratch = Scratch::with_cards();
+    let Labelled { sector, phase1, .. } = labelled(StackedDrg2KiBV1_1);
+    let task =
+        json!({ "pc1out": phase1, "cache_dir": sector.cache(), "sealed_file": sector.replica() });
+    scratch.write("task", json!({ "id": 1, "task": task }).to_string());
+    scratch.configure("gpus.hang_timeout = '1s'");
+    // This holds the run back once it has opened the card.
+    let other_run = File::create(sector.cache().join("t_aux.partial.dat")).unwrap();
+    other_run.lock().unwrap();
+    let mut command = scratch.command("processor pc2 --config cuzk.toml --backend opencl");
+    command.stdin(File::open(scratch.path("task")).unwrap());
+    let mut processor = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(processor.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap().contains("waits for it")));
+
+    scratch.driver().set("hanging", 0b11);
+    other_run.unlock().unwrap();
+    let answer = said(&processor.wait_with_output().unwrap());
+    assert!(answer.contains("has not answered for 1 s"), "{answer}");
+    assert!(!sector.cache().join("p_aux").exists());
 }
 
 /// Stops `command` at each of its writes, syncs and renames in turn, by a kill and by a full disk.

@@ -1,10 +1,11 @@
 //! Opens and tests the devices that the configuration names, and builds the thread pools.
 
 mod choice;
+mod hangs;
 
-use std::sync::{Arc, mpsc};
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use core_affinity::CoreId;
 use cuzk::batch::{Role, Worker};
@@ -14,6 +15,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::{error, info, warn};
 
 pub use self::choice::open_each;
+pub use self::hangs::{open_unless_hung, unless_hung};
 use crate::config::{Config, DeviceName, Gpus};
 use crate::{Error, Result};
 
@@ -118,34 +120,14 @@ pub fn options(config: &Gpus, device: &Device) -> cuzk::Result<Options> {
     Ok(options)
 }
 
-/// A prover and the verdict of its self-test. A card that hangs meanwhile must not keep the
-/// others from starting, so it is left to a thread of its own.
+/// A prover and the verdict of its self-test.
 pub fn open_and_test(
     options: Options,
     hang_timeout: Duration,
 ) -> cuzk::Result<(Arc<dyn Prover>, cuzk::Result<()>)> {
-    /// Opening a card may mean compiling its kernels.
-    const LEAST_OPENING_TIME: Duration = Duration::from_secs(300);
-    let (opened, opening) = mpsc::channel();
-    let (tested, testing) = mpsc::channel();
-    let run = move || {
-        let prover = cuzk::open(options).map(|chosen| chosen.value);
-        let _ = opened.send(prover.clone());
-        let _ = tested.send(prover.and_then(|prover| block_on(prover.self_test())));
-    };
-    let failed =
-        |why: &dyn std::fmt::Display| cuzk::Error::Device(format!("it cannot be opened: {why}"));
-    thread::Builder::new().name("cuzk-open".to_owned()).spawn(run).map_err(|why| failed(&why))?;
-    let prover = opening
-        .recv_timeout(hang_timeout.max(LEAST_OPENING_TIME))
-        .map_err(|why| failed(&why))??;
-    loop {
-        match testing.recv_timeout(Duration::from_millis(200)) {
-            Ok(verdict) => return Ok((prover, verdict)),
-            Err(mpsc::RecvTimeoutError::Timeout) => prover.check_alive(hang_timeout)?,
-            Err(why) => return Err(failed(&why)),
-        }
-    }
+    let prover = open_unless_hung(options, hang_timeout)?;
+    let verdict = unless_hung(&prover, hang_timeout, |prover| block_on(prover.self_test()))?;
+    Ok((prover, verdict))
 }
 
 /// A device's UUID, as `nvidia-smi -L` writes it and `gpus.devices` takes it.
