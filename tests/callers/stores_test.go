@@ -195,6 +195,15 @@ func TestStoresOutOfReachKeepPoStWithTheMiner(t *testing.T) {
 	}
 }
 
+func TestStoresOfAMinerThatIsDownAreNotBlamedOnItsSettings(t *testing.T) {
+	m := newMiner(t)
+	m.store(seal(t, 1), nil)
+	p := m.worker(append([]string{"--windowpost"}, inProcess...)...)
+	m.workers(t, 1)
+	m.stop()
+	require.Contains(t, p.until(t, "taking no .*"), "the miner does not answer")
+}
+
 func TestStoresASectorThatMovesDuringTheCallIsFollowed(t *testing.T) {
 	m, sectors := newMiner(t), seal(t, 1, 2)
 	m.store(sectors, nil)

@@ -90,7 +90,7 @@ impl Reach {
     async fn check_all(&self, miner: &Miner) -> Result<()> {
         let stores = self.stores(miner).await?;
         let probes = self.probe(miner, &stores).await;
-        require_one(&probes)?;
+        require_one(miner, &probes).await?;
         self.dead.lock().retain(|_, since| since.elapsed() < DEAD_FOR);
         let is_new = |store: &Store| !self.dead.lock().contains_key(&store.id);
         let missed = stores.iter().zip(&probes).filter(|(it, probe)| probe.is_err() && is_new(it));
@@ -109,7 +109,7 @@ impl Reach {
         }
         let mut stores = self.stores(miner).await?;
         stores.extend(dead.into_iter().flatten());
-        require_one(&self.probe(miner, &stores).await)
+        require_one(miner, &self.probe(miner, &stores).await).await
     }
 
     /// Gives the store if nobody reaches it, and nothing if this worker does.
@@ -143,8 +143,7 @@ impl Reach {
             Ok(Err(error)) => return Err(error).context("the miner does not answer"),
             // The miner waits half a minute for a host that is off. It must not be what hangs.
             Err(_) => {
-                let session = miner.call::<IgnoredAny>("Session", [(); 0]).await;
-                session.context("the miner does not answer")?;
+                require_answer(miner).await?;
                 false
             }
         };
@@ -270,12 +269,18 @@ fn miss(url: &str, cause: impl std::fmt::Display) -> Miss {
 }
 
 /// A miner with no sectors yet has no PoSt to lose.
-fn require_one(probes: &[Probe]) -> Result<()> {
+async fn require_one(miner: &Miner, probes: &[Probe]) -> Result<()> {
     if probes.is_empty() || probes.iter().any(Result::is_ok) {
         return Ok(());
     }
+    // Its own store is down with it, and no setting is wrong.
+    require_answer(miner).await?;
     let tried = describe(probes.iter().filter_map(|probe| probe.as_ref().err()).flatten());
     bail!("this worker reaches none of the miner's storage ({tried}); {REMEDY}")
+}
+
+async fn require_answer(miner: &Miner) -> Result<IgnoredAny> {
+    miner.call("Session", [(); 0]).await.context("the miner does not answer")
 }
 
 fn describe<'a>(misses: impl Iterator<Item = &'a Miss>) -> String {
