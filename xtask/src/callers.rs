@@ -14,6 +14,8 @@ pub fn test(keys: Option<&str>) -> Result<()> {
     let unformatted = output(Command::new("gofmt").args(["-l", "tests"]).current_dir(root()))?;
     ensure!(unformatted.is_empty(), "run gofmt on {}", String::from_utf8_lossy(&unformatted));
     run(go().args(["vet", "./..."]))?;
+    // The devnet vets its own build of Lotus, which needs filecoin-ffi.
+    run(go().current_dir(root().join("tests/devnet")).args(["vet", "."]))?;
 
     let keys = keys.map(std::path::absolute).transpose()?;
     let programs = target().join("release");

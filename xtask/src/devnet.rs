@@ -54,6 +54,7 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     let module_file = module_with_built_ffi(&cache)?;
     let lotus = cache.join("lotus");
     run(go_with("build", &module_file).arg("-o").arg(&lotus).arg("./lotus"))?;
+    run(go_with("vet", &module_file).arg("./lotus"))?;
 
     if options.programs.is_none() {
         run(cargo().args(["build", "--release", "--workspace"]))?;
