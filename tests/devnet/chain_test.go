@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/filecoin-project/go-bitfield"
 	"github.com/filecoin-project/go-state-types/abi"
@@ -17,8 +16,6 @@ import (
 
 // Lotus sends a WindowPoSt this many epochs after its deadline opens.
 const submitConfidence = 4
-
-const messagePoolDelay = 3 * time.Second
 
 var head = types.EmptyTSK
 
@@ -102,14 +99,13 @@ func (n *network) landWindowPoSt(deadline *dline.Info) {
 	}
 }
 
-// The node's message pool follows the head some seconds late, and until then refuses a PoSt as too
-// early. The miner sends it again only at a new block.
+// The node's message pool may be a block behind the head, and then refuses a PoSt as too early.
+// The miner sends it again only at a new block.
 func (n *network) retryRefusedPoSt(deadline *dline.Info) {
 	wholeLog := logReader{path: n.minerProcess.log.path}
 	refusals := strings.Count(wholeLog.text(), "Aborted window post Submitting")
 	if refusals > n.refusedPoSts {
 		n.refusedPoSts = refusals
-		time.Sleep(messagePoolDelay)
 		require.Less(n.t, n.height()+1, deadline.Close, "the chain did not take the WindowPoSt")
 		n.mineAt(n.height() + 1)
 	}

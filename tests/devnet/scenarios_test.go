@@ -142,10 +142,8 @@ func updatesASector(n *network) {
 	}
 	number := n.pledged[0]
 	place := must(n.chain.StateSectorPartition(ctx, actor, number, head))
-	// A sector can be updated only after its first WindowPoSt.
-	if !slices.Contains(numbers(n.partitions(place.Deadline)[place.Partition].ActiveSectors), number) {
-		n.passDeadline(place.Deadline)
-	}
+	// A sector can be updated only after its first WindowPoSt, and not in or just before its deadline.
+	n.passDeadline(place.Deadline)
 
 	sealed := n.onChain(number).SealedCID
 	require.NoError(n.t, n.miner.SectorMarkForUpgrade(ctx, number, true))

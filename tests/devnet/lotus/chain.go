@@ -14,6 +14,7 @@ import (
 	"github.com/filecoin-project/lotus/api/v2api"
 	"github.com/filecoin-project/lotus/build/buildconstants"
 	"github.com/filecoin-project/lotus/chain/gen"
+	"github.com/filecoin-project/lotus/chain/messagepool"
 	"github.com/filecoin-project/lotus/chain/types"
 	"github.com/filecoin-project/lotus/cmd/lotus-seed/seed"
 	"github.com/filecoin-project/lotus/genesis"
@@ -39,6 +40,11 @@ const (
 func runChain(folder, port string) error {
 	lotuslog.SetupLogLevels()
 	api.RunningNodeType = api.NodeFull
+	// The message pool tries each message on its own idea of the head. That is usually seconds old,
+	// which here is many epochs.
+	messagepool.HeadChangeCoalesceMinDelay = time.Microsecond
+	messagepool.HeadChangeCoalesceMaxDelay = 2 * time.Microsecond
+	messagepool.HeadChangeCoalesceMergeInterval = time.Microsecond
 	ctx := context.Background()
 
 	template, key, err := sealGenesis(filepath.Join(folder, "presealed"))
