@@ -33,7 +33,7 @@ Usage: cargo xtask TASK
   package                 Install from the packages and from git, and use cuzk from another crate
   peers [ID] [PEER...]    Time cuzk beside other provers on the same input, and print a table
                           ID is porep-2k, porep-8m, porep-512m or porep-32g
-                          PEER is cpu, blst, opencl or supraseal; by default, all that suit this host";
+                          PEER is cpu, blst, trees, opencl or supraseal; by default, all that suit this host";
 
 /// The tests that have a task of their own.
 const SOAK: &str = "soak_answers_every_job";
@@ -110,9 +110,13 @@ fn one_test(name: &str) -> Result<()> {
 }
 
 fn full_sector(options: &[&str]) -> Result<()> {
-    // This builds the program that the next one runs.
-    run(program("cuzk").arg("--version"))?;
+    build_cuzk()?;
     run(program("cuzk-full-sector").args(options))
+}
+
+/// For the programs that run it.
+fn build_cuzk() -> Result<()> {
+    output(program("cuzk").arg("--version")).map(drop)
 }
 
 /// One of the workspace's programs, with CUDA if there is a compiler and a card for it.

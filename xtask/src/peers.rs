@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use crate::chart::HEADER;
-use crate::{cargo, has_gpu, has_nvcc, output, program, root, run};
+use crate::{build_cuzk, cargo, has_gpu, has_nvcc, output, program, root, run};
 
 /// A circuit's id, and its name in the table.
 type Circuit = (&'static str, &'static str);
@@ -45,6 +45,7 @@ const PROVERS: [Peer; 3] = [
 ];
 
 const BLST: &str = "blst";
+const TREES: &str = "trees";
 const MSM_LOG_SIZES: [u32; 2] = [20, 22];
 
 pub fn compare(choices: &[&str]) -> Result<()> {
@@ -53,14 +54,16 @@ pub fn compare(choices: &[&str]) -> Result<()> {
     for &choice in choices {
         match CIRCUITS.iter().find(|(id, _)| *id == choice) {
             Some(&chosen) => circuit = Some(chosen),
-            None if choice == BLST || PROVERS.iter().any(|peer| peer.name == choice) => {
+            None if [BLST, TREES].contains(&choice)
+                || PROVERS.iter().any(|peer| peer.name == choice) =>
+            {
                 names.push(choice)
             }
             None => bail!("{choice:?} is no circuit and no peer; `cargo xtask help` lists them"),
         }
     }
     if names.is_empty() {
-        names.extend(["cpu", BLST]);
+        names.extend(["cpu", BLST, TREES]);
         names.extend(has_gpu().then_some("opencl"));
         names.extend((has_gpu() && has_nvcc()).then_some("supraseal"));
     }
@@ -70,6 +73,9 @@ pub fn compare(choices: &[&str]) -> Result<()> {
     }
     if names.contains(&BLST) {
         rows.extend(msm_rows()?);
+    }
+    if names.contains(&TREES) {
+        rows.push(trees_row()?);
     }
     println!("\nEach pair gave the same result, on {} cores.\n", thread::available_parallelism()?);
     println!("{HEADER} Key load (s), peer and cuzk | Peak RSS (GiB), peer and cuzk |");
@@ -113,6 +119,15 @@ fn msm_rows() -> Result<Vec<String>> {
         Ok(format!("| G1 MSM of 2^{log_size}, CPU | blst's Pippenger | {theirs} | {ours} | | |"))
     };
     MSM_LOG_SIZES.into_iter().map(row).collect()
+}
+
+fn trees_row() -> Result<String> {
+    build_cuzk()?;
+    let report: Value = serde_json::from_slice(&output(&mut program("cuzk-measure-trees"))?)?;
+    let time = |name: &str| report[name].as_f64().map(seconds).context("a report lacks a time");
+    let theirs = time("library_seconds")?;
+    let ours = time("cuzk_seconds")?;
+    Ok(format!("| Trees of 512 MiB, CPU | Filecoin's library | {theirs} | {ours} | | |"))
 }
 
 /// A request and a development key, made once and kept under `target`.
