@@ -236,24 +236,68 @@ pub(super) fn multiply<F: Field<W, N>, const W: usize, const N: usize>(
     a: &[Limb; N],
     b: &[Limb; N],
 ) {
-    // `product` holds the quotient first, each limb of which is replaced after its last use.
+    set_to_products::<F, W, N>(product, &[[a, b]]);
+}
+
+/// As [`multiply`], for a sum of products. They share their columns, each of which must stay
+/// within 2^99 of zero.
+#[inline(always)]
+pub(super) fn set_to_products<F: Field<W, N>, const W: usize, const N: usize>(
+    sum: &mut [Limb; N],
+    terms: &[[&[Limb; N]; 2]],
+) {
+    // `sum` holds the quotient first, each limb of which is replaced after its last use.
     let mut column = Column::new(Limb::default());
     for k in 0..N {
-        for i in 0..k + 1 {
-            column.add_product(&a[i], &b[k - i]);
+        for [a, b] in terms {
+            for i in 0..k + 1 {
+                column.add_product(&a[i], &b[k - i]);
+            }
         }
-        for (i, quotient) in product[..k].iter().enumerate() {
+        for (i, quotient) in sum[..k].iter().enumerate() {
             column.add_product(quotient, &Limb([F::P[k - i]; LANES]));
         }
-        product[k] = column.take_quotient(F::NEGATED_INVERSE, F::P[0]);
+        sum[k] = column.take_quotient(F::NEGATED_INVERSE, F::P[0]);
     }
     for k in 0..N {
-        for i in k + 1..N {
-            column.add_product(&a[i], &b[N + k - i]);
+        for [a, b] in terms {
+            for i in k + 1..N {
+                column.add_product(&a[i], &b[N + k - i]);
+            }
         }
-        for (i, quotient) in (k + 1..).zip(&product[k + 1..]) {
+        for (i, quotient) in (k + 1..).zip(&sum[k + 1..]) {
             column.add_product(quotient, &Limb([F::P[N + k - i]; LANES]));
         }
-        product[k] = column.take_limb();
+        sum[k] = column.take_limb();
     }
+}
+
+/// The sum of each value times its weight, divided by 2^48. The values' limbs must be within 2^48
+/// of zero, and the weights must add up to under 2^48.
+#[target_feature(enable = "avx2,fma")]
+pub(super) fn weighted_sum<F: Field<W, N>, const W: usize, const N: usize>(
+    values: &[[Limb; N]],
+    weights: &[u64],
+) -> [Limb; N]
+where
+    [Limb; N]: Limbs,
+{
+    let add_column = |column: &mut Column, k: usize| {
+        for (value, &weight) in values.iter().zip(weights) {
+            column.add_product(&value[k], &Limb([weight as i64 as f64; LANES]));
+        }
+    };
+    let mut column = Column::new(Limb::default());
+    add_column(&mut column, 0);
+    let quotient = column.take_quotient(F::NEGATED_INVERSE, F::P[0]);
+    Limbs::each(
+        #[inline(always)]
+        |index| {
+            if index + 1 < N {
+                add_column(&mut column, index + 1);
+                column.add_product(&quotient, &Limb([F::P[index + 1]; LANES]));
+            }
+            column.take_limb()
+        },
+    )
 }
