@@ -17,6 +17,9 @@ typedef long long slong;
 #define GROUP_SIZE 256
 #define CURVE_GROUP_SIZE 128
 
+// What a group may have without asking.
+#define LOCAL_KIB 48
+
 INLINE uint local_id() { return threadIdx.x; }
 INLINE uint group_id() { return blockIdx.x; }
 INLINE uint global_id() { return blockIdx.x * blockDim.x + threadIdx.x; }
@@ -34,3 +37,10 @@ template <typename T> INLINE void PREFETCH(const T *object) {
 
 // The host could change this, so the compiler cannot fold it.
 __constant__ uint HIDDEN_MINUS_ONE = 0xffffffff;
+
+// Turing's tensor cores lack the shape that tensor.h uses.
+#if __CUDA_ARCH__ >= 800
+#define TENSOR_CORES 1
+#else
+#define TENSOR_CORES 0
+#endif

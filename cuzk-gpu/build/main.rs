@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("scalar", SCALAR.to_owned()),
         ("g1", format!("fields/fp fields/invert curves/g1 {CURVE} setup/scale")),
         ("g2", format!("fields/fp fields/invert curves/g2 {CURVE}")),
-        ("hash", "fields/fr hashes/poseidon".to_owned()),
+        ("hash", "fields/fr hashes/state hashes/paired hashes/tensor hashes/poseidon".to_owned()),
     ];
     let mut modules = BTreeMap::new();
     let mut lists = String::new();

@@ -2,8 +2,9 @@
 //
 // The kernels are written in the C that both nvcc and OpenCL 1.2 accept. Before this file a
 // driver defines its dialect: uint, ulong, slong, KERNEL, INLINE, OUTLINED, GLOBAL, LOCAL, SHARED,
-// BARRIER, PREFETCH, GROUP_SIZE, CURVE_GROUP_SIZE, the thread indices, the atomics and the bit
-// functions. After it, the driver defines, for fully reduced Montgomery residues:
+// BARRIER, PREFETCH, GROUP_SIZE, CURVE_GROUP_SIZE, LOCAL_KIB, TENSOR_CORES, HIDDEN_MINUS_ONE, the
+// thread indices, the atomics and the bit functions. After it, the driver defines, for fully
+// reduced Montgomery residues:
 //
 //   fr_add, fr_sub, fr_mul, fr_square, fr_to_integer
 //   fr_mul_stored (a * b, given b / 2^128 and b, whose residues add up to less than the modulus)
@@ -21,6 +22,7 @@
 //   fr_sum_add_small (adds a * b, for an integer b below 2^48; up to twelve times),
 //     then fr_sum_reduce_small (the sum / 2^64)
 //   fr_add_loose (a + b unreduced, which can be a factor of fr_sum_add, or the addend)
+//   fr_fourth_power_loose (which can be such a factor too, or the second of fr_mul)
 
 // A kernel's parameter that the host gives as a `bool`.
 typedef uint flag;

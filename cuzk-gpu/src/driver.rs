@@ -12,9 +12,9 @@ pub const ALIGNMENT: usize = 4096;
 pub enum Queue {
     /// The arithmetic.
     Main,
-    /// Sorting, which waits on memory and should overtake the arithmetic.
+    /// Sorting, which waits on memory and should overtake the arithmetic; and copies to the host.
     Side,
-    /// Transfers.
+    /// Copies to the device.
     Copy,
 }
 

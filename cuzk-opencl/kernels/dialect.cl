@@ -1,4 +1,5 @@
-// The shared kernels' dialect, for OpenCL C 1.2. The host defines the two group sizes.
+// The shared kernels' dialect, for OpenCL C 1.2. The host defines the two group sizes, and
+// TENSOR_CORES.
 
 typedef long slong;
 
@@ -11,6 +12,9 @@ typedef long slong;
 #define SHARED __local
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define PREFETCH(object)
+
+// What every device gives a group.
+#define LOCAL_KIB 32
 
 #define local_id() ((uint)get_local_id(0))
 #define group_id() ((uint)get_group_id(0))

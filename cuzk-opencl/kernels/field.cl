@@ -19,6 +19,8 @@
 
 INLINE fr fr_square(fr a) { return fr_mul(a, a); }
 
+INLINE fr fr_fourth_power_loose(fr a) { return fr_square(fr_square(a)); }
+
 INLINE fr fr_mul_stored(fr a, fr shifted_b, fr b) { return fr_mul(a, b); }
 
 INLINE fr fr_mul_limb(fr a, uint b) {

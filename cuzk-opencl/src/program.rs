@@ -22,6 +22,9 @@ const ZERO: &str = include_str!("../kernels/zero.cl");
 
 /// The PCI vendor number.
 const NVIDIA: u32 = 0x10de;
+/// The first architecture whose tensor cores Poseidon uses, and the threads that share them.
+const AMPERE: u32 = 8;
+const WARP: usize = 32;
 
 /// Kernels that are built for one group size.
 pub(crate) struct Built {
@@ -71,7 +74,11 @@ impl Compiler<'_> {
         // Other drivers can run NVIDIA's cards, and only its own takes PTX.
         let takes_ptx = device.vendor_id().map_err(&asking)? == NVIDIA
             && device.extensions().map_err(&asking)?.contains("cl_nv_compiler_options");
-        let arithmetic = if takes_ptx && !self.options.portable_arithmetic {
+        let uses_ptx = takes_ptx && !self.options.portable_arithmetic;
+        let tensor_cores = uses_ptx
+            && group_size >= WARP
+            && device.compute_capability_major_nv().is_ok_and(|major| major >= AMPERE);
+        let arithmetic = if uses_ptx {
             PTX_ARITHMETIC
         } else {
             &FIELDS
@@ -81,7 +88,9 @@ impl Compiler<'_> {
         let source = [DIALECT, PRELUDE, arithmetic, unit.source()].concat();
         let on_gpu = if is_gpu(device) { "-DON_GPU" } else { "" };
         let flags = format!(
-            "-cl-std=CL1.2 -w -DGROUP_SIZE={group_size} -DCURVE_GROUP_SIZE={group_size} {on_gpu}"
+            "-cl-std=CL1.2 -w -DGROUP_SIZE={group_size} -DCURVE_GROUP_SIZE={group_size} \
+             -DTENSOR_CORES={} {on_gpu}",
+            u8::from(tensor_cores)
         );
         self.compile(&format!("{unit:?}"), &source, &flags)
     }

@@ -14,6 +14,8 @@ use super::files::NodeFile;
 use super::layout::Layout;
 
 const THREADS: usize = 3;
+/// Without layers a chunk is so many times as long, since short rows leave a card idle.
+const LONGER_WITHOUT_LAYERS: usize = 4;
 
 /// The memory of one chunk.
 pub(super) struct Chunk {
@@ -40,14 +42,15 @@ pub(super) struct Pass {
 }
 
 impl TreeBuilder {
-    /// A chunk lies within one file of a tree.
+    /// The fewest leaves in a chunk, which lies within one file of a tree.
     pub(super) fn chunk_leaves(&self, layout: Layout) -> usize {
         self.largest_chunk.min(layout.file_leaves())
     }
 
     /// A pass whose chunks have room for so many `layers`.
     pub(super) fn pass(&self, layout: Layout, layers: usize) -> Pass {
-        let leaves = self.chunk_leaves(layout);
+        let times = if layers == 0 { LONGER_WITHOUT_LAYERS } else { 1 };
+        let leaves = layout.file_leaves().min(times * self.chunk_leaves(layout));
         let nodes = |count| vec![Node::default(); count];
         let chunk = |_| Chunk { first: 0, leaves: nodes(leaves), layers: nodes(layers * leaves) };
         let chunks = (0..THREADS.min(layout.nodes / leaves)).map(chunk).collect();

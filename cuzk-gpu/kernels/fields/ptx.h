@@ -142,6 +142,14 @@ INLINE void square_limbs(uint *wide, const uint *a, int n) {
     UNROLLED for (int i = 1; i < n; i++) madc_cc(wide + 2 * i, a[i], a[i]);
 }
 
+// a^2 / 2^(32 * n), plus at most the modulus.
+INLINE void square_and_reduce(uint *out, const uint *a, const uint *p, int n) {
+    uint wide[2 * FP_LIMBS] = {0};
+    square_limbs(wide, a, n);
+    reduce_limbs(out, wide, p, n, n);
+    add_limbs(out, wide + n, n);
+}
+
 // The scalar field branches where the base field selects. That speeds a transform by 3%, and
 // slows the curve kernels, whose code is already too long.
 INLINE fr fr_reduced(fr a) {
@@ -162,22 +170,27 @@ INLINE fr fr_sub(fr a, fr b) {
     return a;
 }
 
-INLINE fr fr_mul(fr a, fr b) {
+// `b` may be loose.
+INLINE fr fr_mul_loose(fr a, fr b) {
     const fr r = {FR_MODULUS};
     fr out;
     multiply_limbs(out.limb, a.limb, b.limb, a.limb, b.limb, false, r.limb, FR_LIMBS, FR_LIMBS);
-    return fr_reduced(out);
+    return out;
 }
 
-INLINE fr fr_square(fr a) {
+INLINE fr fr_mul(fr a, fr b) { return fr_reduced(fr_mul_loose(a, b)); }
+
+INLINE fr fr_square_loose(fr a) {
     const fr r = {FR_MODULUS};
-    uint wide[2 * FP_LIMBS] = {0};
-    square_limbs(wide, a.limb, FR_LIMBS);
     fr out;
-    reduce_limbs(out.limb, wide, r.limb, FR_LIMBS, FR_LIMBS);
-    add_limbs(out.limb, wide + FR_LIMBS, FR_LIMBS);
-    return fr_reduced(out);
+    square_and_reduce(out.limb, a.limb, r.limb, FR_LIMBS);
+    return out;
 }
+
+INLINE fr fr_square(fr a) { return fr_reduced(fr_square_loose(a)); }
+
+// r is 0.453 R. So the square is below 1.46 r, and its square below 1.97 r.
+INLINE fr fr_fourth_power_loose(fr a) { return fr_square_loose(fr_square_loose(a)); }
 
 // Each half of `a` takes its own multiple of b, which leaves half as many limbs to clear: 92 wide
 // multiply-adds in place of 120. The two multiples together are no larger than one factor may be.
@@ -247,11 +260,8 @@ INLINE fp fp_mul_add(fp a, fp b, fp c, fp d) { return fp_tighten(fp_products(a, 
 
 INLINE fp fp_square_loose(fp a) {
     const fp p = {FP_MODULUS};
-    uint wide[2 * FP_LIMBS] = {0};
-    square_limbs(wide, a.limb, FP_LIMBS);
     fp out;
-    reduce_limbs(out.limb, wide, p.limb, FP_LIMBS, FP_LIMBS);
-    add_limbs(out.limb, wide + FP_LIMBS, FP_LIMBS);
+    square_and_reduce(out.limb, a.limb, p.limb, FP_LIMBS);
     return out;
 }
 

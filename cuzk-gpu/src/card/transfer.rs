@@ -10,13 +10,21 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Card;
-use crate::driver::{Driver, Queue};
+use crate::driver::{ALIGNMENT, Driver, Queue};
 use crate::memory::Region;
 
 /// The most threads that copy at once. So many fill the fastest bus.
 const LANES: usize = 16;
 const SLOT_BYTES: usize = 4 << 20;
 pub(super) const RING_BYTES: usize = 2 * LANES * SLOT_BYTES;
+/// A short transfer is cut into so many pieces, of at least this size. With more, the threads
+/// would only queue for the driver.
+const SHORT_PIECES: usize = 8;
+const LEAST_PIECE_BYTES: usize = 256 << 10;
+
+fn piece_bytes(transfer: usize) -> usize {
+    transfer.div_ceil(SHORT_PIECES).next_multiple_of(ALIGNMENT).clamp(LEAST_PIECE_BYTES, SLOT_BYTES)
+}
 
 struct Slot<D: Driver> {
     staging: D::Staging,
@@ -75,8 +83,9 @@ impl<D: Driver> Card<D> {
             self.await_copies()?;
         }
         let driver = &*self.driver;
-        self.ring.lock().share((0..len).step_by(SLOT_BYTES), |start, slot| {
-            let staged = &mut slot.idle(driver)?[..SLOT_BYTES.min(len - start)];
+        let step = piece_bytes(len);
+        self.ring.lock().share((0..len).step_by(step), |start, slot| {
+            let staged = &mut slot.idle(driver)?[..step.min(len - start)];
             read(start, staged)?;
             self.pulse.beat();
             // SAFETY: the slot is left alone until the event below, and the card drains its
@@ -116,17 +125,19 @@ impl<D: Driver> Card<D> {
         self.fetch(region, out)
     }
 
-    /// Fills `out` from the start of `region`, which no enqueued work still writes.
+    /// Fills `out` from the start of `region`, which no enqueued work still writes. It takes the
+    /// side queue, so as not to wait for what is being sent.
     pub fn fetch<T: bytemuck::Pod>(&self, region: &Region<D>, out: &mut [T]) -> Result<()> {
         let driver = &*self.driver;
         let out = bytemuck::cast_slice_mut::<T, u8>(out);
-        self.ring.lock().share(out.chunks_mut(SLOT_BYTES).enumerate(), |(index, piece), slot| {
-            let start = index * SLOT_BYTES;
+        let step = piece_bytes(out.len());
+        self.ring.lock().share(out.chunks_mut(step).enumerate(), |(index, piece), slot| {
+            let start = index * step;
             let len = piece.len();
             let staged = &mut slot.idle(driver)?[..len];
             // SAFETY: as in `send`.
-            unsafe { driver.read(Queue::Copy, region.span(start..start + len), staged) }?;
-            slot.busy_until = Some(driver.record(Queue::Copy)?);
+            unsafe { driver.read(Queue::Side, region.span(start..start + len), staged) }?;
+            slot.busy_until = Some(driver.record(Queue::Side)?);
             piece.copy_from_slice(&slot.idle(driver)?[..len]);
             Ok(())
         })
