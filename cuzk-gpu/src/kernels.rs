@@ -24,6 +24,11 @@ impl<D: Driver> Card<D> {
         buckets::GROUPS_PER_UNIT * self.compute_units()
     }
 
+    /// Whether long sums start with rounds of affine pairs.
+    pub fn adds_in_pairs(&self) -> bool {
+        self.options.pair_rounds.map_or(self.driver.properties().fast_memory, |rounds| rounds > 0)
+    }
+
     /// The threads of a curve kernel that the device runs at once.
     pub fn curve_threads(&self) -> usize {
         self.curve_groups() * self.group_size(Unit::G1)

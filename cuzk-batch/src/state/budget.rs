@@ -36,10 +36,14 @@ impl State {
         self.config.memory_budget.saturating_sub(withheld)
     }
 
+    pub(super) fn witness_bytes(&self, key: &Key) -> u64 {
+        let measured = self.keys.get(&key.name).map_or(0, |state| state.witness_bytes);
+        measured.max(key.witness_bytes)
+    }
+
     /// What making a witness takes: its parts, and the whole that they are joined into.
     pub(super) fn synthesis_bytes(&self, key: &Key) -> u64 {
-        let measured = self.keys.get(&key.name).map_or(0, |state| state.witness_bytes);
-        measured.max(key.witness_bytes).saturating_mul(2)
+        self.witness_bytes(key).saturating_mul(2)
     }
 
     /// What a job needs when it is alone.

@@ -14,12 +14,14 @@ const WHOLE_JOB: usize = 16;
 /// A longer job goes so many at a time, so its length does not add to the memory in use.
 const SLICE: usize = 10;
 /// A batch gets one more job for each so many bytes that a pass reads from the disk. At 1 GB/s
-/// they take about as long as a sector's arithmetic on a fast card. More jobs would hide the
-/// disk better, but on a small host their witnesses push out H, which each partition reads.
-const DISK_BYTES_PER_JOB: u64 = 6 << 30;
+/// they take a third as long as a sector's arithmetic on a fast card.
+const DISK_BYTES_PER_JOB: u64 = 2 << 30;
+/// Its witnesses take at most this share of the memory budget. More would push H, which each
+/// partition reads, out of the page cache.
+const BUDGET_SHARE: u64 = 2;
 /// Even from host memory, a pass takes the bus twice as long as one sector takes a fast card.
 const SMALLEST_BATCH: u64 = 2;
-/// The witnesses of a larger batch would push the rest of the key out of the page cache.
+/// A larger batch gains little, and keeps its first job waiting.
 const LARGEST_BATCH: u64 = 8;
 
 /// A job, and the number of one of its partitions.
@@ -109,10 +111,13 @@ impl State {
     pub(super) fn batch_size(&self, worker: usize, name: &str) -> usize {
         match self.config.max_batch_size {
             _ if !self.is_streamed(worker, name) => 1,
-            0 => self
-                .disk_bytes(worker, name)
-                .div_ceil(DISK_BYTES_PER_JOB)
-                .clamp(SMALLEST_BATCH, LARGEST_BATCH) as usize,
+            0 => {
+                let wanted = self.disk_bytes(worker, name).div_ceil(DISK_BYTES_PER_JOB);
+                let witness = self.keys.get(name).map_or(0, |state| self.witness_bytes(&state.key));
+                let job = witness.saturating_mul(SLICE as u64).max(1);
+                let affordable = self.config.memory_budget / BUDGET_SHARE / job;
+                wanted.min(affordable).clamp(SMALLEST_BATCH, LARGEST_BATCH) as usize
+            }
             size => size,
         }
     }

@@ -72,8 +72,9 @@ impl State {
     /// How many of them may be in the making, when each takes twice its size.
     fn most_at_once(&self, entry: &Entry) -> usize {
         let is_idle = |worker: usize| self.workers[worker].calls.is_empty();
-        let one_call_each = self.window(entry).div_ceil(CALLS_IN_FLIGHT);
-        let hurry = if self.workers_for(&entry.key).any(is_idle) { one_call_each } else { 0 };
+        // An idle device starts on the first job that is ready, so that job gets all the cores.
+        let first_job = self.window(entry).div_ceil(CALLS_IN_FLIGHT).min(entry.parts.len());
+        let hurry = if self.workers_for(&entry.key).any(is_idle) { first_job } else { 0 };
         self.lead(entry).max(hurry)
     }
 

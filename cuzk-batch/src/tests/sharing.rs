@@ -41,7 +41,7 @@ fn a_post_whose_key_is_ready_waits_for_one_partition_and_no_key_is_loaded_twice(
 fn the_batch_grows_with_what_comes_from_the_disk_unless_it_is_set() {
     let cases: [(usize, u64, &[usize]); 5] = [
         (0, 0, &[10, 20, 20, 20, 20]),
-        (0, 20 << 30, &[40, 40, 10]),
+        (0, 7 << 30, &[40, 40, 10]),
         (0, 200 << 30, &[80, 10]),
         (1, 20 << 30, &[10; 9]),
         (3, 20 << 30, &[30, 30, 30]),
@@ -54,6 +54,16 @@ fn the_batch_grows_with_what_comes_from_the_disk_unless_it_is_set() {
         assert_eq!(call_sizes(&sim), calls);
         assert_eq!(sim.peak_witnesses, if disk_bytes == 0 { 40 } else { calls[0].max(20) });
     }
+}
+
+#[test]
+fn a_batch_from_the_disk_leaves_half_of_the_memory_budget_for_the_page_cache() {
+    let memory_budget = 2 * 30 * witness_bytes();
+    let mut sim = one_prover(Config { memory_budget, ..Config::default() }, SmallCard);
+    sim.disk_bytes = 200 << 30;
+    submit_sectors(&mut sim, 9);
+    sim.finish();
+    assert_eq!(call_sizes(&sim), [30, 30, 30]);
 }
 
 #[test]

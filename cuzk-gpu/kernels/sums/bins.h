@@ -9,12 +9,12 @@
 #define KEYS (1u << LOG_KEYS)
 #define NO_KEY 0xffffffffu
 
-// With the counters, a tile fills the 32 KiB that every OpenCL device has.
-#define TERMS_PER_THREAD 15
+// With the counters, a tile fills a group's local memory. A larger one writes longer runs.
+#define TERMS_PER_THREAD (LOCAL_KIB >= 48 ? 24 : 15)
 #define SORT_TILE (TERMS_PER_THREAD * GROUP_SIZE)
 
 // Few registers, so that a group fits beside those that add.
-#define SORT_GROUPS 4
+#define SORT_GROUPS 3
 
 typedef struct __attribute__((aligned(8))) { uint bucket, entry; } binned_term;
 

@@ -35,7 +35,7 @@ fn tuning<G: Curve>() -> Tuning {
             groups_per_unit: g1::PAIR_GROUPS,
             listed_pair_cost: 0.8,
             pair_cost: 0.68,
-            launch_cost: 12.0,
+            launch_cost: 6.0,
         },
         GroupId::G2 => Tuning {
             groups_per_unit: g2::PAIR_GROUPS,

@@ -88,11 +88,11 @@ impl SortPlan {
         windows_per_turn: usize,
         pairing: Pairing,
     ) -> Self {
-        // No thread should take much longer than its share, yet an ordinary bucket stays whole.
+        // No thread should take more than half of its share, yet an ordinary bucket stays whole.
         let per_bucket = load.filled >> (windows.width - 1);
         let ordinary = 2 * (per_bucket >> pairing.rounds) + (1 << pairing.rounds) + 15;
         let task_length =
-            (pairing.addends / card.curve_threads()).max(ordinary).min(MAX_TASK_LENGTH);
+            (pairing.addends / card.curve_threads() / 2).max(ordinary).min(MAX_TASK_LENGTH);
         let buckets = windows.first_bucket(windows_per_turn);
         Self { windows, pairing, load, windows_per_turn, buckets, task_length }
     }
