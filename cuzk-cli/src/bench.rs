@@ -43,6 +43,9 @@ pub struct Bench {
         conflicts_with_all = ["DeviceArgs", "trace", "prepared", "plain", "prepared_dir", "also"]
     )]
     daemon: Option<String>,
+    /// Prove a stand-in for a non-interactive PoRep: as many partitions, and their aggregate
+    #[arg(long, conflicts_with_all = ["request", "daemon", "reference", "out"])]
+    non_interactive: bool,
     /// Leave out the timing of one witness on one core
     #[arg(long)]
     no_single_core: bool,
@@ -66,7 +69,7 @@ pub struct Bench {
 struct Settings {
     #[command(flatten)]
     setup: Setup,
-    /// How many sectors to sustain, after the first has been proved alone [default: 5, or 1 with --request]
+    /// How many sectors to sustain, after the first has been proved alone [default: 5, or 1 with --request or --non-interactive]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     sectors: Option<u32>,
     /// Sectors with no data (committed capacity); for porep only

@@ -60,6 +60,7 @@ pub use submission::Submission;
 /// What cuzk's own programs share. It may change in any release.
 #[doc(hidden)]
 pub mod parts {
+    pub use crate::porep::{non_interactive_stand_in, stand_in_sectors};
     pub use crate::prover::{Edition, KeyStore, Order, Stamp};
     pub use crate::registry::post_proof;
     pub use crate::remedy::remedy;

@@ -76,6 +76,10 @@ impl CircuitId {
         SEAL_PROOFS[self.number_from(5)]
     }
 
+    pub(crate) fn non_interactive_proof(self) -> RegisteredSealProof {
+        SEAL_PROOFS[self.number_from(15)]
+    }
+
     /// WinningPoSt, or else WindowPoSt V1_2, at this size.
     #[doc(hidden)]
     pub fn post_proof(self) -> RegisteredPoStProof {

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use cuzk::filecoin::parts::stand_in_sectors;
 use cuzk::filecoin::{KeyFolder, Srs};
 use cuzk::{Progress, Synthesis, VerifyingKey};
 
@@ -72,12 +73,16 @@ impl Runner<'_> {
         let bench = self.bench;
         let timeline = self.timeline;
         let began = Instant::now();
-        let sectors = settings.sectors.unwrap_or(if bench.request.is_some() { 1 } else { 5 });
+        let one_is_enough = bench.request.is_some() || bench.non_interactive;
+        let sectors = settings.sectors.unwrap_or(if one_is_enough { 1 } else { 5 });
         let workload = match &bench.request {
             Some(path) => Workload::from_file(path, bench.id, bench.identity)?,
             None => {
                 let id = bench.id.context("name a circuit or a --request")?;
-                self.fixtures.workload(id, settings.cc, sectors as usize, bench.identity)?
+                let each = if bench.non_interactive { stand_in_sectors(id)? } else { 1 };
+                let count = each * sectors as usize;
+                let workload = self.fixtures.workload(id, settings.cc, count, bench.identity)?;
+                if bench.non_interactive { workload.non_interactive()? } else { workload }
             }
         };
         let mut report = Report {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use cuzk::filecoin::parts::{non_interactive_stand_in, stand_in_sectors};
 use cuzk::filecoin::{CircuitId, KeyFolder, Request, cc_fixture, fixture};
 use rayon::prelude::*;
 
@@ -22,6 +23,8 @@ pub struct Workload {
     pub id: CircuitId,
     /// One for each sector, or one for all.
     files: Vec<File>,
+    /// Whether several files make up each sector's request.
+    is_stand_in: bool,
     pub identity: Identity,
     pub first: Request,
 }
@@ -65,7 +68,14 @@ impl Workload {
 
     fn new(files: Vec<File>, identity: Identity, origin: &Path) -> Result<Self> {
         let first = identity.parse(&files[0], origin)?;
-        Ok(Self { id: first.circuit(), files, identity, first })
+        Ok(Self { id: first.circuit(), files, is_stand_in: false, identity, first })
+    }
+
+    /// Joins its fixtures into stand-ins for non-interactive requests.
+    pub fn non_interactive(mut self) -> Result<Self> {
+        self.is_stand_in = true;
+        self.first = self.parse(0)?;
+        Ok(self)
     }
 
     pub fn file(&self, sector: usize) -> &[u8] {
@@ -73,7 +83,12 @@ impl Workload {
     }
 
     pub fn parse(&self, sector: usize) -> Result<Request> {
-        self.identity.parse(self.file(sector), Path::new("request"))
+        if !self.is_stand_in {
+            return self.identity.parse(self.file(sector), Path::new("request"));
+        }
+        let first = sector * stand_in_sectors(self.id)?;
+        let part = |index| Request::from_file(self.file(first + index), self.identity.miner, None);
+        Ok(non_interactive_stand_in(self.id, part)?)
     }
 
     /// Has Filecoin's library verify each proof, and says how many that was.

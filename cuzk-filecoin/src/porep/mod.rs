@@ -2,6 +2,7 @@
 //! and differ in how challenges are drawn.
 
 mod fixture;
+mod stand_in;
 mod wire;
 mod witness;
 
@@ -17,6 +18,7 @@ use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_porep::stacked::{SetupParams, StackedCompound, generate_replica_id};
 
 pub(crate) use self::fixture::fixture;
+pub use self::stand_in::{non_interactive_stand_in, stand_in_sectors};
 pub(crate) use self::wire::CommitOutput;
 pub(crate) use self::witness::variables;
 use crate::circuit::with_tree;
