@@ -1,12 +1,13 @@
 //! Runs `cuzk precommit2` on a made-up 32 GiB sector, and has neptune confirm paths of its trees.
 //!
 //! The inputs are sparse files of zeros, with a random stretch in every 8 MiB. So only the
-//! results take room: 69 GiB.
+//! results take room: 69 GiB. A plain copy of as many bytes is timed first, to compare with.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -34,11 +35,16 @@ const LOWEST_KEPT: usize = 3;
 const STRETCH: usize = 512;
 const SPACING: usize = 1 << 18;
 const PATHS: usize = 500;
+/// What a plain copy reads or writes at once.
+const BLOCK: usize = 1 << 15;
 
 #[derive(Parser)]
 struct Options {
     /// Where to make the sector, which is removed afterwards
     folder: PathBuf,
+    /// Another folder for the replica, which takes 32 GiB of the room
+    #[arg(long, value_name = "DIR")]
+    replica_in: Option<PathBuf>,
     /// A sector of 512 MiB, which a CPU does in under a minute
     #[arg(long)]
     small: bool,
@@ -49,6 +55,7 @@ struct Options {
 
 struct Sector<'a> {
     folder: &'a Path,
+    replica_folder: &'a Path,
     size: Size,
 }
 
@@ -62,7 +69,7 @@ impl Sector<'_> {
     }
 
     fn sealed(&self) -> PathBuf {
-        self.folder.join("sealed")
+        self.replica_folder.join("sealed")
     }
 
     /// Makes what phase 1 would leave, and gives where the random stretches start.
@@ -103,6 +110,36 @@ impl Sector<'_> {
         });
         fs::write(self.folder.join("phase1.json"), phase1.to_string())?;
         Ok(starts)
+    }
+
+    /// Reads the inputs, and writes as much as the replica and TreeC take, with a thread to a file.
+    fn time_plain_copy(&self) -> Result<f64> {
+        let Size { nodes, layers, files, .. } = self.size;
+        let read_all = |path: PathBuf| {
+            let file = File::open(path)?;
+            let mut block = vec![Node::default(); BLOCK];
+            let mut read = |first| file.read_exact_at(block.as_flattened_mut(), 32 * first as u64);
+            Ok((0..nodes).step_by(BLOCK).try_for_each(&mut read)?)
+        };
+        let write_all = |(file, nodes): &(File, usize)| {
+            let block = vec![[1; 32]; BLOCK];
+            (0..*nodes).step_by(BLOCK).try_for_each(|first| write(file, first, &block))?;
+            anyhow::Ok(file.sync_data()?)
+        };
+        let inputs = (0..layers).map(|layer| self.layer(layer)).chain([self.file("tree-d")]);
+        let tree_c = (0..files).map(|_| (self.folder, nodes / files * 8 / 7));
+        let outputs = tree_c.chain([(self.replica_folder, nodes)]);
+        let outputs = outputs.map(|(folder, nodes)| Ok((tempfile::tempfile_in(folder)?, nodes)));
+        let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
+
+        let began = Instant::now();
+        thread::scope(|scope| {
+            let readers = inputs.map(|path| scope.spawn(move || read_all(path)));
+            let writers = outputs.iter().map(|output| scope.spawn(move || write_all(output)));
+            let threads: Vec<_> = readers.chain(writers).collect();
+            threads.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))
+        })?;
+        Ok(began.elapsed().as_secs_f64())
     }
 
     fn check_paths_from(&self, leaf: usize) -> Result<()> {
@@ -186,11 +223,17 @@ fn read(path: &Path, first: usize, count: usize) -> Result<Vec<Scalar>> {
 fn main() -> Result<()> {
     let options = Options::parse();
     let folder = tempfile::tempdir_in(&options.folder)?;
-    let sector = Sector { folder: folder.path(), size: if options.small { SMALL } else { FULL } };
+    let replica_folder = tempfile::tempdir_in(options.replica_in.unwrap_or(options.folder))?;
+    let sector = Sector {
+        folder: folder.path(),
+        replica_folder: replica_folder.path(),
+        size: if options.small { SMALL } else { FULL },
+    };
     let starts = sector.make()?;
+    println!("A plain copy took {:.1} s.", sector.time_plain_copy()?);
 
     let mut cuzk = Command::new(std::env::current_exe()?.with_file_name("cuzk"));
-    cuzk.args(["precommit2", "--cache=.", "--sealed=sealed", "--phase1=phase1.json"]);
+    cuzk.args(["precommit2", "--cache=.", "--phase1=phase1.json", "--sealed"]).arg(sector.sealed());
     let began = Instant::now();
     let status = cuzk.args(&options.cuzk).current_dir(sector.folder).status()?;
     let seconds = began.elapsed().as_secs_f64();

@@ -1,7 +1,7 @@
 //! Builds a TreeC and a TreeR on the first card, as Filecoin's pre-commit phase 2 does, and checks
 //! their roots against neptune's CPU. It never falls back to the CPU, so a full card is a failure.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use blstrs::Scalar;
@@ -29,6 +29,8 @@ const DISTINCT_HEIGHT: u32 = 4;
 const DISTINCT: usize = ARITY.pow(DISTINCT_HEIGHT);
 
 type Column = GenericArray<Scalar, U11>;
+/// A tree's rows, and the time that they took once the card was open and the inputs were made.
+type Built = (Vec<Scalar>, Duration);
 
 fn main() -> Result<()> {
     let number = |index: usize| Scalar::from(index as u64);
@@ -39,15 +41,14 @@ fn main() -> Result<()> {
     let leaves: Vec<_> = columns.iter().map(hash).collect();
     let expected = root_on_cpu(&leaves)?;
 
-    let timed = |name: &str, build: &dyn Fn() -> Result<Vec<Scalar>>| {
-        let began = Instant::now();
-        let rows = build().with_context(|| format!("cannot build {name}"))?;
+    let checked = |name: &str, built: Result<Built>| {
+        let (rows, took) = built.with_context(|| format!("cannot build {name}"))?;
         ensure!(rows.last() == Some(&expected), "the root of {name} is not the CPU's");
-        Ok(began.elapsed().as_secs_f64())
+        Ok(took.as_secs_f64())
     };
-    let tree_c = timed("TreeC", &|| tree_c(&columns))?;
-    let tree_r = timed("TreeR", &|| tree_r(&leaves))?;
-    println!(r#"{{"tree_c_seconds":{tree_c:.2},"tree_r_seconds":{tree_r:.2}}}"#);
+    let tree_c = checked("TreeC", tree_c(&columns))?;
+    let tree_r = checked("TreeR", tree_r(&leaves))?;
+    println!(r#"{{"leaves":{LEAVES},"tree_c_seconds":{tree_c:.3},"tree_r_seconds":{tree_r:.3}}}"#);
     Ok(())
 }
 
@@ -60,21 +61,24 @@ fn root_on_cpu(distinct: &[Scalar]) -> Result<Scalar> {
     Ok((DISTINCT_HEIGHT..HEIGHT).fold(subtree, parent))
 }
 
-fn tree_c(distinct: &[Column]) -> Result<Vec<Scalar>> {
+fn tree_c(distinct: &[Column]) -> Result<Built> {
     let for_tree = Batcher::<Scalar, U8>::pick_gpu(TREE_BATCH)?;
     let for_columns = Batcher::<Scalar, U11>::pick_gpu(COLUMN_BATCH)?;
     let mut builder = ColumnTreeBuilder::new(Some(for_columns), Some(for_tree), LEAVES)?;
     let repeated: Vec<_> = distinct.iter().copied().cycle().take(DISTINCT + COLUMN_BATCH).collect();
     let batch = |first: usize| &repeated[first % DISTINCT..][..COLUMN_BATCH.min(LEAVES - first)];
     let last = (LEAVES - 1) / COLUMN_BATCH * COLUMN_BATCH;
+    let began = Instant::now();
     for first in (0..last).step_by(COLUMN_BATCH) {
         builder.add_columns(batch(first))?;
     }
-    Ok(builder.add_final_columns(batch(last))?.1)
+    Ok((builder.add_final_columns(batch(last))?.1, began.elapsed()))
 }
 
-fn tree_r(distinct: &[Scalar]) -> Result<Vec<Scalar>> {
+fn tree_r(distinct: &[Scalar]) -> Result<Built> {
     let batcher = Batcher::<Scalar, U8>::pick_gpu(TREE_BATCH)?;
     let mut builder = TreeBuilder::new(Some(batcher), LEAVES, ROWS_TO_DISCARD)?;
-    Ok(builder.add_final_leaves(&distinct.repeat(LEAVES / DISTINCT))?.1)
+    let leaves = distinct.repeat(LEAVES / DISTINCT);
+    let began = Instant::now();
+    Ok((builder.add_final_leaves(&leaves)?.1, began.elapsed()))
 }
