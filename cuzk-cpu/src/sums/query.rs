@@ -49,8 +49,9 @@ impl<F: Vectorized> Query<F> {
 
     pub fn msm(&self, scalars: &[Scalar]) -> Result<F::Group> {
         let scalars = scalars.get(..self.0.len()).ok_or_else(|| self.mismatch(scalars.len()))?;
-        let scalars: Vec<_> = scalars.par_iter().map(Signed::new).collect();
-        Ok(msm(&scalars, |term| &self.0[term]))
+        let mut signed = with_room_for(scalars.len())?;
+        signed.par_extend(scalars.par_iter().map(Signed::new));
+        Ok(msm(&signed, |term| &self.0[term]))
     }
 
     pub fn witness_msm(&self, selection: &Selection, witness: &Witness) -> Result<F::Group> {

@@ -246,30 +246,93 @@ pub(super) fn set_to_products<F: Field<W, N>, const W: usize, const N: usize>(
     sum: &mut [Limb; N],
     terms: &[[&[Limb; N]; 2]],
 ) {
+    set_to_columns::<F, W, N>(
+        sum,
+        #[inline(always)]
+        |column, k| {
+            for [a, b] in terms {
+                for i in (k + 1).saturating_sub(N)..N.min(k + 1) {
+                    column.add_product(&a[i], &b[k - i]);
+                }
+            }
+        },
+    );
+}
+
+/// As [`multiply`] of `a` by itself, with each product of two distinct limbs made once.
+#[inline(never)]
+#[target_feature(enable = "avx2,fma")]
+pub(super) fn square<F: Field<W, N>, const W: usize, const N: usize>(
+    square: &mut [Limb; N],
+    a: &[Limb; N],
+) where
+    [Limb; N]: Limbs,
+{
+    let twice = plus(a, a);
+    set_to_columns::<F, W, N>(
+        square,
+        #[inline(always)]
+        |column, k| {
+            for i in (k + 1).saturating_sub(N)..k.div_ceil(2) {
+                column.add_product(&twice[i], &a[k - i]);
+            }
+            if k % 2 == 0 {
+                column.add_product(&a[k / 2], &a[k / 2]);
+            }
+        },
+    );
+}
+
+/// Divides by `2^(48 N)` the number whose column `k` gets its products from `fill`.
+#[inline(always)]
+fn set_to_columns<F: Field<W, N>, const W: usize, const N: usize>(
+    sum: &mut [Limb; N],
+    fill: impl Fn(&mut Column, usize),
+) {
     // `sum` holds the quotient first, each limb of which is replaced after its last use.
     let mut column = Column::new(Limb::default());
     for k in 0..N {
-        for [a, b] in terms {
-            for i in 0..k + 1 {
-                column.add_product(&a[i], &b[k - i]);
-            }
-        }
+        fill(&mut column, k);
         for (i, quotient) in sum[..k].iter().enumerate() {
             column.add_product(quotient, &Limb([F::P[k - i]; LANES]));
         }
         sum[k] = column.take_quotient(F::NEGATED_INVERSE, F::P[0]);
     }
     for k in 0..N {
-        for [a, b] in terms {
-            for i in k + 1..N {
-                column.add_product(&a[i], &b[N + k - i]);
-            }
-        }
+        fill(&mut column, N + k);
         for (i, quotient) in (k + 1..).zip(&sum[k + 1..]) {
             column.add_product(quotient, &Limb([F::P[N + k - i]; LANES]));
         }
         sum[k] = column.take_limb();
     }
+}
+
+/// The sum of `a[i] * multiples[i]`, divided by 2^96: a product by a factor whose multiples are
+/// stored, which leaves only two limbs to clear. It takes and gives what [`multiply`] does.
+#[inline(always)]
+pub(super) fn stored_product<F: Field<W, N>, const W: usize, const N: usize>(
+    a: &[Limb; N],
+    multiples: &[[f64; N]; N],
+) -> [Limb; N] {
+    let mut column = Column::new(Limb::default());
+    let mut quotients = [Limb::default(); 2];
+    let mut product = [Limb::default(); N];
+    for k in 0..N + 2 {
+        if k < N {
+            for (limb, multiple) in a.iter().zip(multiples) {
+                column.add_product(limb, &Limb([multiple[k]; LANES]));
+            }
+        }
+        let first = (k + 1).saturating_sub(N);
+        for (i, quotient) in (first..).zip(&quotients[first..k.min(2)]) {
+            column.add_product(quotient, &Limb([F::P[k - i]; LANES]));
+        }
+        match k {
+            0 | 1 => quotients[k] = column.take_quotient(F::NEGATED_INVERSE, F::P[0]),
+            _ => product[k - 2] = column.take_limb(),
+        }
+    }
+    product
 }
 
 /// The sum of each value times its weight, divided by 2^48. The values' limbs must be within 2^48

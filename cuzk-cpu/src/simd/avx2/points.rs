@@ -46,6 +46,11 @@ fn multiply(product: &mut Elements, a: &Elements, b: &Elements) {
 }
 
 #[target_feature(enable = "avx2,fma")]
+fn square(square: &mut Elements, a: &Elements) {
+    limbs::square::<Fp, _, _>(square, a);
+}
+
+#[target_feature(enable = "avx2,fma")]
 fn reduced(value: &Elements) -> Elements {
     limbs::reduced::<Fp, _, _>(value)
 }
@@ -74,7 +79,7 @@ pub(crate) fn add_groups(groups: &mut [[Pair<Fp>; LANES]]) {
         multiply(slope, &product, &minus(&qy, &py));
         multiply(next_inverse, inverse, &minus(qx, px));
         (inverse, next_inverse) = (next_inverse, inverse);
-        multiply(&mut product, slope, slope);
+        square(&mut product, slope);
         let x = reduced(&minus(&minus(&product, px), qx));
         multiply(&mut product, slope, &minus(px, &x));
         let y = reduced(&minus(&product, &py));
@@ -88,14 +93,14 @@ pub(crate) fn add_groups(groups: &mut [[Pair<Fp>; LANES]]) {
 /// Points with these coordinates, which are plain numbers below p, if all are on the curve.
 #[target_feature(enable = "avx2,fma")]
 pub(crate) fn decode_group(plain: &[Affine<Fp>; LANES]) -> Option<[Affine<Fp>; LANES]> {
-    let [mut x, mut y, mut square, mut cube] = [Elements::default(); 4];
+    let [mut x, mut y, mut squared, mut cube] = [Elements::default(); 4];
     let radix_squared = load([&RADIX_SQUARED; LANES]);
     multiply(&mut x, &load(from_fn(|i| &plain[i].x)), &radix_squared);
     multiply(&mut y, &load(from_fn(|i| &plain[i].y)), &radix_squared);
-    multiply(&mut square, &x, &x);
-    multiply(&mut cube, &square, &x);
-    multiply(&mut square, &y, &y);
-    let is_on_curve = store(&reduced(&minus(&square, &cube))).iter().all(|b| element(*b) == FOUR);
+    square(&mut squared, &x);
+    multiply(&mut cube, &squared, &x);
+    square(&mut squared, &y);
+    let is_on_curve = store(&reduced(&minus(&squared, &cube))).iter().all(|b| element(*b) == FOUR);
     let x = store(&reduced(&x));
     let y = store(&reduced(&y));
     is_on_curve.then(|| from_fn(|i| Affine { x: element(x[i]), y: element(y[i]) }))
@@ -121,6 +126,13 @@ mod tests {
         element(store(&reduced(&product))[0])
     }
 
+    #[target_feature(enable = "avx2,fma")]
+    fn squared(a: &Fp) -> Fp {
+        let mut product = Elements::default();
+        square(&mut product, &load([a; LANES]));
+        element(store(&reduced(&product))[0])
+    }
+
     #[test]
     #[cfg_attr(host_lacks = "avx2", ignore = "skipped: this processor has no AVX2")]
     fn the_largest_limbs_lose_nothing_to_rounding() {
@@ -128,6 +140,8 @@ mod tests {
         let edges = [0, 1, MASK / 2, MASK / 2 + 1, MASK].map(repeated);
         let edges = [edges, edges.map(|edge| edge.negate_if(true))].concat();
         for a in &edges {
+            // SAFETY: the processor has AVX2 and FMA.
+            assert_eq!(unsafe { squared(a) }, a.square());
             for (b, c) in edges.iter().flat_map(|b| edges.iter().map(move |c| (b, c))) {
                 let mut expected = b.sub(c);
                 expected.multiply_by(a);
