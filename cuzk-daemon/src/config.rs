@@ -123,8 +123,6 @@ pub(crate) struct Memory {
     pub safety_margin: Text<Size>,
     /// It has no effect. A released example file sets it, so it earns no warning.
     eviction_min_idle: Option<Text<Time>>,
-    pinned_budget: Option<Text<Size>>,
-    working_memory_budget: Option<Text<Size>>,
 }
 
 impl Default for Memory {
@@ -133,8 +131,6 @@ impl Default for Memory {
             total_budget: Text(Budget::Auto),
             safety_margin: Text(Size(5 << 30)),
             eviction_min_idle: None,
-            pinned_budget: None,
-            working_memory_budget: None,
         }
     }
 }
@@ -155,7 +151,6 @@ pub(crate) struct Gpus {
     pub no_affine_pairs: bool,
     #[serde(skip)]
     pub kernel_cache: Option<PathBuf>,
-    gpu_workers_per_device: Option<u32>,
 }
 
 impl Gpus {
@@ -172,7 +167,6 @@ pub(crate) struct Scheduler {
     pub max_jobs: NonZeroUsize,
     pub max_room_wait: Text<Time>,
     pub job_timeout: Text<Time>,
-    sort_by_type: Option<bool>,
 }
 
 impl Default for Scheduler {
@@ -184,7 +178,6 @@ impl Default for Scheduler {
             max_jobs: NonZeroUsize::new(library.max_jobs).unwrap_or(NonZeroUsize::MIN),
             max_room_wait: Text(Time(library.max_room_wait)),
             job_timeout: Text(Time(Duration::from_secs(12 * 3600))),
-            sort_by_type: None,
         }
     }
 }
@@ -194,30 +187,17 @@ impl Default for Scheduler {
 pub(crate) struct Synthesis {
     pub threads: u16,
     pub cores: Vec<usize>,
-    partition_workers: Option<u32>,
 }
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(default)]
 pub(crate) struct Pipeline {
     pub synthesis_lookahead: u16,
-    enabled: Option<bool>,
-    synthesis_concurrency: Option<u32>,
-    max_parallel_synthesis: Option<u32>,
-    slot_size: Option<u32>,
-    max_gpu_queue_depth: Option<u32>,
 }
 
 impl Default for Pipeline {
     fn default() -> Self {
-        Self {
-            synthesis_lookahead: cuzk::batch::Config::default().lookahead as u16,
-            enabled: None,
-            synthesis_concurrency: None,
-            max_parallel_synthesis: None,
-            slot_size: None,
-            max_gpu_queue_depth: None,
-        }
+        Self { synthesis_lookahead: cuzk::batch::Config::default().lookahead as u16 }
     }
 }
 
@@ -260,7 +240,9 @@ impl Config {
             Some(path) => std::fs::read_to_string(&path)
                 .map_err(|cause| cause.to_string())
                 .and_then(|text| Self::parse(&text))
-                .map_err(|cause| Error::Config { path, cause })?,
+                .map_err(|cause| {
+                    Error::Setting(format!("cannot use the configuration {path:?}: {cause}"))
+                })?,
             None => Self::default(),
         };
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
@@ -322,8 +304,6 @@ impl Config {
         let unknown = |key: serde_ignored::Path| warnings.push(checks::unknown(&key.to_string()));
         let mut config: Self = serde_ignored::deserialize(toml::Deserializer::new(text), unknown)
             .map_err(|cause| cause.to_string().trim_end().to_owned())?;
-        let needless = |key| format!("the setting {key:?} means nothing here, and is ignored");
-        warnings.extend(config.needless_keys().map(needless));
         config.warnings = warnings;
         Ok(config)
     }

@@ -1,7 +1,6 @@
 //! Why the daemon cannot start or go on, or a client's call failed.
 
 use std::io;
-use std::path::PathBuf;
 
 /// A result whose error is the daemon's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -10,25 +9,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The configuration file is missing or malformed.
-    #[error("cannot use the configuration {path:?}: {cause}")]
-    Config {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong, and on which line.
-        cause: String,
-    },
-    /// A setting does not suit this machine.
+    /// The configuration is malformed, or a setting does not suit this machine.
     #[error("{0}")]
     Setting(String),
-    /// An address cannot be listened on.
-    #[error("cannot listen on {address}: {cause}")]
-    Listen {
-        /// The address.
-        address: String,
-        /// Why not.
-        cause: io::Error,
-    },
     /// A device or key cannot be used.
     #[error(transparent)]
     Prover(#[from] cuzk::Error),

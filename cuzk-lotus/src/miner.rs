@@ -31,25 +31,16 @@ pub struct Miner {
 }
 
 /// A call that was heard, and answered with an error.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Refusal {
+    #[error(
+        "the token in MINER_API_INFO is refused; make another with `lotus-miner auth api-info \
+         --perm admin`"
+    )]
     Token,
+    #[error("{0}")]
     Call(String),
 }
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Token => f.write_str(
-                "the token in MINER_API_INFO is refused; make another with `lotus-miner auth \
-                 api-info --perm admin`",
-            ),
-            Self::Call(message) => f.write_str(message),
-        }
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 impl Miner {
     /// Takes `MINER_API_INFO`, which is `TOKEN:ADDRESS`. No error quotes it.

@@ -11,8 +11,25 @@ use crate::{Error, Result};
 /// It shows every setting, some of them in comments.
 const EXAMPLE: &str = include_str!("../../cuzk.example.toml");
 
+/// Settings of Curio's own daemon that have no like here.
+const NEEDLESS: [&str; 10] = [
+    "memory.pinned_budget",
+    "memory.working_memory_budget",
+    "gpus.gpu_workers_per_device",
+    "scheduler.sort_by_type",
+    "synthesis.partition_workers",
+    "pipeline.enabled",
+    "pipeline.synthesis_concurrency",
+    "pipeline.max_parallel_synthesis",
+    "pipeline.slot_size",
+    "pipeline.max_gpu_queue_depth",
+];
+
 /// The warning for a key that is no setting, with the nearest that is.
 pub(super) fn unknown(key: &str) -> String {
+    if NEEDLESS.contains(&key) {
+        return format!("the setting {key:?} means nothing here, and is ignored");
+    }
     let mut table = "";
     let mut known = Vec::new();
     for line in EXAMPLE.lines() {
@@ -100,22 +117,5 @@ impl Config {
                 self.warnings.push(format!("there is no {what} {path:?}; check {setting}"));
             }
         }
-    }
-
-    pub(super) fn needless_keys(&self) -> impl Iterator<Item = &'static str> {
-        let Self { memory, gpus, scheduler, synthesis, pipeline, .. } = self;
-        let keys = [
-            ("memory.pinned_budget", memory.pinned_budget.is_some()),
-            ("memory.working_memory_budget", memory.working_memory_budget.is_some()),
-            ("gpus.gpu_workers_per_device", gpus.gpu_workers_per_device.is_some()),
-            ("scheduler.sort_by_type", scheduler.sort_by_type.is_some()),
-            ("synthesis.partition_workers", synthesis.partition_workers.is_some()),
-            ("pipeline.enabled", pipeline.enabled.is_some()),
-            ("pipeline.synthesis_concurrency", pipeline.synthesis_concurrency.is_some()),
-            ("pipeline.max_parallel_synthesis", pipeline.max_parallel_synthesis.is_some()),
-            ("pipeline.slot_size", pipeline.slot_size.is_some()),
-            ("pipeline.max_gpu_queue_depth", pipeline.max_gpu_queue_depth.is_some()),
-        ];
-        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key))
     }
 }

@@ -59,7 +59,7 @@ fn a_malformed_value_is_an_error_with_its_line() {
         ("gpus", r#"backend = "metal""#, "not a backend"),
         ("srs", r#"preload = ["porep-16g"]"#, "not a circuit id"),
         ("scheduler", "max_jobs = 0", "nonzero"),
-        ("pipeline", r#"slot_size = "big""#, "expected u32"),
+        ("pipeline", r#"synthesis_lookahead = "big""#, "expected u16"),
         ("logging", r#"format = "xml""#, "expected `text` or `json`"),
     ] {
         let error = Config::parse(&format!("\n[{table}]\n{line}\n")).unwrap_err();

@@ -15,7 +15,7 @@ use crate::config::{Network, Text};
 use crate::{Address, Config, Error, Result};
 
 fn fault(address: &Address, cause: io::Error) -> Error {
-    Error::Listen { address: address.to_string(), cause }
+    Error::Setting(format!("cannot listen on {address}: {cause}"))
 }
 
 /// A TCP port that hangs up on anyone outside `daemon.allow_from`.
