@@ -12,6 +12,8 @@ typedef long long slong;
 #define LOCAL
 #define SHARED __shared__
 #define BARRIER() __syncthreads()
+#define OFFSET(pointer)
+#define SHIFT(pointer)
 
 // As in driver.rs.
 #define GROUP_SIZE 256

@@ -6,29 +6,42 @@
 //! | `#define STRIPE 32` | `const STRIPE: usize` |
 //! | `typedef struct { uint first, length; } task;` | `const TASK_BYTES: usize` |
 //! | The same with members of type `fe` | `const TASK_ELEMENTS: usize` |
+//!
+//! It also marks where OpenCL, which has no pointers into buffers, adds an offset to each.
 
 #[derive(Default)]
 pub struct Header {
     pub kernels: Vec<String>,
     pub rust: String,
+    /// The text, with `OFFSET(p)` after a kernel's parameters and `SHIFT(p)` at the start of its
+    /// body, for each pointer `p`.
+    pub source: String,
 }
 
 impl Header {
     pub fn parse(text: &str) -> Result<Self, String> {
         let lines: Vec<_> = text.lines().filter_map(|line| line.split("//").next()).collect();
         let mut header = Self::default();
-        for (index, line) in lines.iter().enumerate() {
+        let mut pointers = Vec::new();
+        for (index, (line, whole_line)) in lines.iter().zip(text.lines()).enumerate() {
             let rest = || lines[index..].join(" ");
             if let Some(definition) = line.strip_prefix("#define ") {
                 header.rust += &constant(definition).unwrap_or_default();
             } else if line.starts_with("typedef struct") {
                 header.rust += &size(&rest()).unwrap_or_default();
             } else if line.starts_with("KERNEL ") || line.starts_with("BOUNDED_KERNEL(") {
-                let (name, launcher) = launcher(&rest()).ok_or_else(|| {
+                let (name, launcher) = launcher(&rest(), &mut pointers).ok_or_else(|| {
                     format!("line {} has a kernel with a parameter of an unknown type", index + 1)
                 })?;
                 header.kernels.push(name);
                 header.rust += &launcher;
+            }
+            let marks =
+                |mark| String::from_iter(pointers.iter().map(|it| format!(" {mark}({it})")));
+            let opening = format!("{}) {{{}", marks("OFFSET"), marks("SHIFT"));
+            header.source += &(whole_line.replacen(") {", &opening, 1) + "\n");
+            if line.contains(") {") {
+                pointers.clear();
             }
         }
         Ok(header)
@@ -71,8 +84,8 @@ fn size(text: &str) -> Option<String> {
         .or_else(|| Some(format!("pub const {name}_ELEMENTS: usize = {};\n", count("fe ")?)))
 }
 
-/// A kernel's name, and the struct of its arguments.
-fn launcher(text: &str) -> Option<(String, String)> {
+/// A kernel's name, and the struct of its arguments. The names of its pointers go to `pointers`.
+fn launcher(text: &str, pointers: &mut Vec<String>) -> Option<(String, String)> {
     let (name, rest) = text.split_once("void ")?.1.split_once('(')?;
     let mut fields = String::new();
     let mut pushes = String::new();
@@ -85,6 +98,11 @@ fn launcher(text: &str) -> Option<(String, String)> {
             ("fr", field) => (field, "Scalar"),
             _ => return None,
         };
+        if parameter.starts_with("GLOBAL") {
+            pointers.push(field.to_owned());
+        } else if parameter.starts_with("VECTOR") {
+            pointers.extend([format!("{field}_lower"), format!("{field}_upper")]);
+        }
         fields += &format!("pub {field}: {kind}, ");
         pushes += &format!("self.{field}.push_to(args); ");
     }

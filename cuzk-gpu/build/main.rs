@@ -31,7 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         for file in files.split(' ') {
             let text = fs::read_to_string(format!("kernels/{file}.h"))?;
             let header = Header::parse(&text).map_err(|cause| format!("{file}.h: {cause}"))?;
-            source += &format!("#line 1 \"{file}.h\"\n{text}");
+            source += &format!("#line 1 \"{file}.h\"\n{}", header.source);
             kernels.extend(header.kernels);
             let name = file.rsplit('/').next().unwrap_or(file);
             modules.insert(

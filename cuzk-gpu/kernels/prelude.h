@@ -2,9 +2,9 @@
 //
 // The kernels are written in the C that both nvcc and OpenCL 1.2 accept. Before this file a
 // driver defines its dialect: uint, ulong, slong, KERNEL, INLINE, OUTLINED, GLOBAL, LOCAL, SHARED,
-// BARRIER, PREFETCH, GROUP_SIZE, CURVE_GROUP_SIZE, LOCAL_KIB, TENSOR_CORES, HIDDEN_MINUS_ONE, the
-// thread indices, the atomics and the bit functions. After it, the driver defines, for fully
-// reduced Montgomery residues:
+// BARRIER, PREFETCH, OFFSET, SHIFT, GROUP_SIZE, CURVE_GROUP_SIZE, LOCAL_KIB, TENSOR_CORES,
+// HIDDEN_MINUS_ONE, the thread indices, the atomics and the bit functions. After it, the driver
+// defines, for fully reduced Montgomery residues:
 //
 //   fr_add, fr_sub, fr_mul, fr_square, fr_to_integer
 //   fr_mul_stored (a * b, given b / 2^128 and b, whose residues add up to less than the modulus)

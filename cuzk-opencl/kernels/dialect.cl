@@ -13,6 +13,10 @@ typedef long slong;
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define PREFETCH(object)
 
+// A kernel takes an offset for each of its pointers, after its other arguments.
+#define OFFSET(pointer) , ulong pointer##_offset
+#define SHIFT(pointer) pointer = (GLOBAL void *)((GLOBAL char *)pointer + pointer##_offset);
+
 // What every device gives a group.
 #define LOCAL_KIB 32
 

@@ -16,6 +16,7 @@ use opencl3::event::Event;
 use opencl3::kernel::Kernel as ClKernel;
 use opencl3::memory::{
     Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem,
+    retain_mem_object,
 };
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
 use parking_lot::Mutex;
@@ -27,9 +28,16 @@ use crate::queue::TrackedQueue;
 
 /// Enough to keep any card's memory busy.
 const ZEROING_THREADS: usize = 1 << 18;
+/// The PCI vendor number.
+const NVIDIA: u32 = 0x10de;
 
 pub(crate) fn is_gpu(handle: &ClDevice) -> bool {
     handle.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0)
+}
+
+/// Whether the driver is NVIDIA's own. Others can run its cards too.
+pub(crate) fn is_nvidia_driver(handle: &ClDevice) -> opencl3::Result<bool> {
+    Ok(handle.vendor_id()? == NVIDIA && handle.extensions()?.contains("cl_nv_compiler_options"))
 }
 
 /// One device, with the kernels built.
@@ -46,6 +54,7 @@ pub struct OpenClDriver {
     reserve: u64,
     /// Whether it has `cl_amd_device_attribute_query`.
     tells_free_memory: bool,
+    is_nvidia_driver: bool,
     _context_claim: Claim,
 }
 
@@ -90,6 +99,7 @@ impl OpenClDriver {
             handle,
             reserve,
             tells_free_memory: extensions.contains("cl_amd_device_attribute_query"),
+            is_nvidia_driver: is_nvidia_driver(&handle).map_err(&opening)?,
             _context_claim: Claim::new(&handle, reserve),
         })
     }
@@ -111,6 +121,25 @@ impl OpenClDriver {
         self.queue(queue).push(|queue| unsafe {
             queue.enqueue_nd_range_kernel(kernel.get(), 1, ptr::null(), &threads, &group_size, &[])
         })
+    }
+
+    /// A buffer that holds `span`, and the bytes in it before the span.
+    ///
+    /// Queues use different parts of one buffer at once, which OpenCL defines only for
+    /// sub-buffers. But NVIDIA's driver crashes when many of those come and go, and needs none.
+    fn view(&self, span: &Span<'_, Self>) -> opencl3::Result<(Buffer<u8>, usize)> {
+        let memory = &span.buffer.memory;
+        if self.is_nvidia_driver {
+            // SAFETY: the buffer is live, and the new handle releases what is retained here.
+            unsafe { retain_mem_object(memory.get()) }.map_err(ClError)?;
+            return Ok((Buffer::new(memory.get()), span.offset));
+        }
+        let skipped = span.offset % ALIGNMENT;
+        let start = span.offset - skipped;
+        // SAFETY: the driver checks the range.
+        let view =
+            unsafe { memory.create_sub_buffer(CL_MEM_READ_WRITE, start, skipped + span.len) }?;
+        Ok((view, skipped))
     }
 
     fn buffer(&self, flags: u64, bytes: usize) -> opencl3::Result<Buffer<u8>> {
@@ -146,18 +175,6 @@ impl OpenClDriver {
             }
         }
     }
-}
-
-/// A sub-buffer that ends with `span`, and the bytes before the span that align its start.
-///
-/// Even copies use one: OpenCL does not define a copy to a buffer whose sub-buffers are in use.
-fn view(span: &Span<'_, OpenClDriver>) -> opencl3::Result<(Buffer<u8>, usize)> {
-    let skipped = span.offset % ALIGNMENT;
-    let start = span.offset - skipped;
-    let len = skipped + span.len;
-    // SAFETY: the driver checks the range.
-    let view = unsafe { span.buffer.memory.create_sub_buffer(CL_MEM_READ_WRITE, start, len) }?;
-    Ok((view, skipped))
 }
 
 /// Device memory, released only once the queues are idle. OpenCL promises to keep a buffer
@@ -254,7 +271,7 @@ impl Driver for OpenClDriver {
 
     unsafe fn write(&self, queue: Queue, to: Span<'_, Self>, from: &[u8]) -> Result<()> {
         let copying = self.queue(queue).push(|queue| {
-            let (mut view, skipped) = view(&to)?;
+            let (mut view, skipped) = self.view(&to)?;
             // SAFETY: the caller keeps `from` alive.
             unsafe { queue.enqueue_write_buffer(&mut view, CL_NON_BLOCKING, skipped, from, &[]) }
         });
@@ -263,7 +280,7 @@ impl Driver for OpenClDriver {
 
     unsafe fn read(&self, queue: Queue, from: Span<'_, Self>, to: &mut [u8]) -> Result<()> {
         let copying = self.queue(queue).push(|queue| {
-            let (view, skipped) = view(&from)?;
+            let (view, skipped) = self.view(&from)?;
             // SAFETY: the caller keeps `to` alive.
             unsafe { queue.enqueue_read_buffer(&view, CL_NON_BLOCKING, skipped, to, &[]) }
         });
@@ -273,10 +290,10 @@ impl Driver for OpenClDriver {
     fn zero(&self, queue: Queue, span: Span<'_, Self>) -> Result<()> {
         let kernel = self.zero_words.lock();
         let zeroing = self.failed("zeroing memory");
-        let (view, skipped) = view(&span).map_err(&zeroing)?;
+        let (view, skipped) = self.view(&span).map_err(&zeroing)?;
         let group_size = self.properties.group_size;
         let threads = (span.len / 4).min(ZEROING_THREADS).next_multiple_of(group_size);
-        // SAFETY: the arguments are those of zero.cl, which stays within the sub-buffer.
+        // SAFETY: the arguments are those of zero.cl, which stays within the span.
         unsafe {
             kernel.set_arg(0, &view.get()).map_err(&zeroing)?;
             kernel.set_arg(1, &(skipped as u64 / 4)).map_err(&zeroing)?;
@@ -296,23 +313,19 @@ impl Driver for OpenClDriver {
         let kernels = self.kernels.lock();
         let handle = &kernels[&kernel];
         let launching = self.failed(kernel.name);
-        // OpenCL has no pointers into buffers, so each span becomes a sub-buffer until it is enqueued.
+        // The views must live until the kernel is enqueued.
         let mut views = Vec::new();
         for (index, arg) in (0..).zip(args) {
             // SAFETY: the caller vouches for the arguments' types, and spans lie in their buffers.
+            // The offsets follow the other arguments, as dialect.cl declares them.
             let set = unsafe {
                 match arg {
                     Arg::Number(number) => handle.set_arg(index, number),
                     Arg::Scalar(limbs) => handle.set_arg(index, limbs),
-                    Arg::Memory(span) => span
-                        .buffer
-                        .memory
-                        .create_sub_buffer(CL_MEM_READ_WRITE, span.offset, span.len)
-                        .and_then(|view| {
-                            let memory = view.get();
-                            views.push(view);
-                            handle.set_arg(index, &memory)
-                        }),
+                    Arg::Memory(span) => self.view(span).and_then(|(view, offset)| {
+                        handle.set_arg((args.len() + views.len()) as u32, &(offset as u64))?;
+                        handle.set_arg(index, &views.push_mut(view).get())
+                    }),
                 }
             };
             set.map_err(&launching)?;

@@ -17,7 +17,7 @@ use opencl3::platform::get_platforms;
 use parking_lot::Mutex;
 
 pub use crate::driver::OpenClDriver;
-use crate::driver::is_gpu;
+use crate::driver::{is_gpu, is_nvidia_driver};
 use crate::failure::unavailable;
 
 /// The backend on one OpenCL device.

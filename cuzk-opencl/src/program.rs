@@ -12,7 +12,7 @@ use opencl3::program::Program;
 
 use crate::cache::Entry;
 use crate::failure::opening;
-use crate::{is_gpu, unavailable};
+use crate::{is_gpu, is_nvidia_driver, unavailable};
 
 const DIALECT: &str = include_str!("../kernels/dialect.cl");
 const FIELDS: &str = include_str!("../kernels/field.cl");
@@ -20,8 +20,6 @@ const MONTGOMERY: &str = include_str!("../kernels/montgomery.cl");
 const SUM: &str = include_str!("../kernels/sum.cl");
 const ZERO: &str = include_str!("../kernels/zero.cl");
 
-/// The PCI vendor number.
-const NVIDIA: u32 = 0x10de;
 /// The first architecture whose tensor cores Poseidon uses, and the threads that share them.
 const AMPERE: u32 = 8;
 const WARP: usize = 32;
@@ -70,10 +68,7 @@ impl Compiler<'_> {
 
     fn program(&self, unit: Unit, group_size: usize) -> Result<Program> {
         let device = &self.device;
-        let asking = opening("describing the device");
-        // Other drivers can run NVIDIA's cards, and only its own takes PTX.
-        let takes_ptx = device.vendor_id().map_err(&asking)? == NVIDIA
-            && device.extensions().map_err(&asking)?.contains("cl_nv_compiler_options");
+        let takes_ptx = is_nvidia_driver(device).map_err(opening("describing the device"))?;
         let uses_ptx = takes_ptx && !self.options.portable_arithmetic;
         let tensor_cores = uses_ptx
             && group_size >= WARP
