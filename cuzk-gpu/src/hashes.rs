@@ -16,7 +16,7 @@ use crate::memory::{Cache, Region, footprint};
 const RADIX: Radix = Radix { product_bits: 256, mix_bits: 64 };
 const NODE_BYTES: usize = size_of::<Node>();
 /// A piece fills the card so many times, which on an H100 is enough to keep the bus busy.
-const WAVES: usize = 2;
+const WAVES: usize = 3;
 /// One piece is on its way to the card, one is being hashed, and one is on its way back.
 const SLOTS: usize = 3;
 

@@ -39,7 +39,7 @@ impl Hasher {
     /// The row above `children`, in TreeC or TreeR. The top of a tree may have just two.
     pub fn parents(&self, children: &mut Vec<Node>) -> Result<Vec<Node>> {
         let arity = children.len().min(ARITY);
-        self.hash(Grouping::Siblings, children, vec![Node::default(); children.len() / arity])
+        self.hash(Grouping::Siblings, children, blank(children.len() / arity))
     }
 
     /// Sets `leaves` to the hashes of the columns of `labels`, which is whole layers.
@@ -65,6 +65,15 @@ impl Hasher {
         *nodes = Arc::unwrap_or_clone(lent);
         check_sample(grouping, nodes, &digests).map(|()| digests)
     }
+}
+
+/// Nodes for a device to read or write. Their pages are huge and already mapped, or the thread
+/// that feeds the device would spend its time on them.
+pub(super) fn blank(count: usize) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    cuzk_core::reserve_huge(&mut nodes, count);
+    nodes.resize(count, Node::default());
+    nodes
 }
 
 /// Tries `work` again while other programs leave its card no room.

@@ -11,6 +11,7 @@ use cuzk_core::{Error, Progress, Result};
 
 use super::TreeBuilder;
 use super::files::NodeFile;
+use super::hasher::blank;
 use super::layout::Layout;
 
 const THREADS: usize = 3;
@@ -51,8 +52,7 @@ impl TreeBuilder {
     pub(super) fn pass(&self, layout: Layout, layers: usize) -> Pass {
         let times = if layers == 0 { LONGER_WITHOUT_LAYERS } else { 1 };
         let leaves = layout.file_leaves().min(times * self.chunk_leaves(layout));
-        let nodes = |count| vec![Node::default(); count];
-        let chunk = |_| Chunk { first: 0, leaves: nodes(leaves), layers: nodes(layers * leaves) };
+        let chunk = |_| Chunk { first: 0, leaves: blank(leaves), layers: blank(layers * leaves) };
         let chunks = (0..THREADS.min(layout.nodes / leaves)).map(chunk).collect();
         Pass { nodes: layout.nodes, chunks, progress: self.progress.clone() }
     }
