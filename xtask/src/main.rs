@@ -25,7 +25,7 @@ Usage: cargo xtask TASK
   callers [KEYS]          Call the binary as Lotus, Curio and Damocles do
   devnet [SCENARIO...]    Run the worker under Lotus's own miner, on a 2 KiB chain on loopback
                           --programs DIR and --keys DIR name a built cuzk and development keys
-  full-sector DIR [--small] [-- OPTIONS]
+  full-sector DIR [--small] [--replica-in DIR] [-- OPTIONS]
                           Build the trees of a made-up 32 GiB sector in DIR, and have neptune check them
   chart                   Draw docs/peers.svg from the table in docs/performance.md
   check                   Check the dependency rules, source files and links in the docs
