@@ -30,18 +30,8 @@ pub(crate) fn fingerprint(shape: &Shape) -> Scalar {
 
 fn of_section(shape: &Shape, section: &Section, matrix: Matrix, x: Scalar, y: Scalar) -> Scalar {
     let mut own = vec![Scalar::ZERO; section.variables];
-    let mut linked = vec![Scalar::ZERO; section.links_per_copy()];
-    let mut weight = Scalar::ONE;
-    for row in 0..section.rows() {
-        for term in section.matrices[matrix as usize].row(row) {
-            let sum = match term.link() {
-                Some(link) => &mut linked[link],
-                None => &mut own[term.column as usize],
-            };
-            shape.add_scaled(sum, term.coefficient, &weight);
-        }
-        weight *= x;
-    }
+    let weights = std::iter::successors(Some(Scalar::ONE), |weight| Some(weight * x));
+    let linked = shape.add_columns(section, matrix, weights, &mut own);
     let own = own.iter().rev().fold(Scalar::ZERO, |sum, column| sum * y + column);
     let of_copy = |copy: usize| {
         let links = section.links_of(copy).iter().zip(&linked);

@@ -60,7 +60,7 @@ impl Shape {
     }
 
     #[inline]
-    pub(crate) fn add_scaled(&self, sum: &mut Scalar, coefficient: u32, value: &Scalar) {
+    fn add_scaled(&self, sum: &mut Scalar, coefficient: u32, value: &Scalar) {
         match coefficient {
             Term::ONE => *sum += value,
             Term::MINUS_ONE => *sum -= value,
@@ -76,27 +76,37 @@ impl Shape {
             let copies: Vec<_> = (0..section.copies)
                 .filter_map(|_| rest.split_off_mut(..section.variables))
                 .collect();
-            let linked: Vec<Vec<Scalar>> = (copies.into_par_iter().enumerate())
-                .map(|(copy, own)| {
-                    let mut linked = vec![Scalar::ZERO; section.links_per_copy()];
-                    let weights =
-                        &weights[section.first_row + copy * section.rows()..][..section.rows()];
-                    for (row, weight) in weights.iter().enumerate() {
-                        for term in section.matrices[matrix as usize].row(row) {
-                            let sum = match term.link() {
-                                Some(link) => &mut linked[link],
-                                None => &mut own[term.column as usize],
-                            };
-                            self.add_scaled(sum, term.coefficient, weight);
-                        }
-                    }
-                    linked
-                })
-                .collect();
+            let of_copy = |(copy, own): (usize, _)| {
+                let weights = weights[section.first_row + copy * section.rows()..].iter().copied();
+                self.add_columns(section, matrix, weights, own)
+            };
+            let linked: Vec<_> = copies.into_par_iter().enumerate().map(of_copy).collect();
             for (&variable, sum) in section.links.iter().zip(linked.iter().flatten()) {
                 sums[variable as usize] += sum;
             }
         }
         sums
+    }
+
+    /// The same sums for one copy of a block. Those of its own variables are added to `own`, and
+    /// those of its links are returned.
+    pub(super) fn add_columns(
+        &self,
+        section: &Section,
+        matrix: Matrix,
+        weights: impl Iterator<Item = Scalar>,
+        own: &mut [Scalar],
+    ) -> Vec<Scalar> {
+        let mut linked = vec![Scalar::ZERO; section.links_per_copy()];
+        for (row, weight) in (0..section.rows()).zip(weights) {
+            for term in section.matrices[matrix as usize].row(row) {
+                let sum = match term.link() {
+                    Some(link) => &mut linked[link],
+                    None => &mut own[term.column as usize],
+                };
+                self.add_scaled(sum, term.coefficient, &weight);
+            }
+        }
+        linked
     }
 }

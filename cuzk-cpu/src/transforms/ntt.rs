@@ -14,28 +14,7 @@ use rayon::prelude::*;
 use crate::algebra::reversed_powers;
 
 /// The most scalars that one task takes: 32 KiB.
-const LEAF: usize = 1 << 10;
-
-pub(crate) fn interpolate(mut values: Vec<Scalar>) -> Result<Vec<Scalar>> {
-    let log_size = log_size(&values, &values)?;
-    inverse_transform(&mut values, log_size);
-    Ok(values)
-}
-
-pub(crate) fn evaluate_on_coset(mut values: Vec<Scalar>) -> Result<Vec<Scalar>> {
-    let log_size = log_size(&values, &values)?;
-    scale_by_powers(&mut values, root_of_unity(log_size + 1));
-    transform::<false>(&mut values, root_of_unity(log_size), Scalar::ONE);
-    Ok(values)
-}
-
-pub(crate) fn interpolate_product(mut a: Vec<Scalar>, b: Vec<Scalar>) -> Result<Vec<Scalar>> {
-    let log_size = log_size(&a, &b)?;
-    a.par_iter_mut().zip(b).with_min_len(LEAF).for_each(|(a, b)| *a *= &b);
-    inverse_transform(&mut a, log_size);
-    scale_by_powers(&mut a, inverse_root(log_size + 1));
-    Ok(a)
-}
+pub(super) const LEAF: usize = 1 << 10;
 
 /// From the values of `p` on the domain to those of `x * p'(x)`.
 pub(crate) fn differentiate(values: &mut [Scalar]) -> Result<()> {
@@ -54,14 +33,7 @@ pub(crate) fn differentiate(values: &mut [Scalar]) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn half_difference(mut c: Vec<Scalar>, mut d: Vec<Scalar>) -> Result<Vec<Scalar>> {
-    let count = 1 << log_size(&c, &d)?;
-    c.par_iter_mut().zip(&d).with_min_len(LEAF).for_each(|(c, d)| *c = (*c - d).shr(1));
-    d.par_iter_mut().enumerate().with_min_len(LEAF).for_each(|(i, d)| *d = c[reversed(i, count)]);
-    Ok(d)
-}
-
-fn log_size(a: &[Scalar], b: &[Scalar]) -> Result<u32> {
+pub(super) fn log_size(a: &[Scalar], b: &[Scalar]) -> Result<u32> {
     let [a, b] = [a, b].map(<[_]>::len);
     if a != b {
         return Err(Error::Input(format!("polynomials of {a} and {b} terms cannot be combined")));
@@ -72,17 +44,17 @@ fn log_size(a: &[Scalar], b: &[Scalar]) -> Result<u32> {
     Ok(a.ilog2())
 }
 
-fn inverse_root(log_size: u32) -> Scalar {
+pub(super) fn inverse_root(log_size: u32) -> Scalar {
     root_of_unity(log_size).pow_vartime([(1 << log_size) - 1])
 }
 
-fn inverse_transform(values: &mut [Scalar], log_size: u32) {
+pub(super) fn inverse_transform(values: &mut [Scalar], log_size: u32) {
     let scale = Scalar::TWO_INV.pow_vartime([log_size.into()]);
     transform::<true>(values, inverse_root(log_size), scale);
 }
 
 /// The transform by `root`, times `scale`.
-fn transform<const REVERSING: bool>(values: &mut [Scalar], root: Scalar, scale: Scalar) {
+pub(super) fn transform<const REVERSING: bool>(values: &mut [Scalar], root: Scalar, scale: Scalar) {
     #[cfg(target_arch = "x86_64")]
     if crate::simd::transform::<REVERSING>(values, root, scale) {
         return;
@@ -102,7 +74,7 @@ pub(crate) fn one_by_one<const REVERSING: bool>(
 }
 
 /// Multiplies coefficient `i` by `ratio^i`.
-fn scale_by_powers(coefficients: &mut [Scalar], ratio: Scalar) {
+pub(super) fn scale_by_powers(coefficients: &mut [Scalar], ratio: Scalar) {
     let width = coefficients.len().min(LEAF);
     let rows = coefficients.len() / width;
     let by_column = reversed_powers(Scalar::ONE, ratio.pow_vartime([rows as u64]), width);

@@ -45,9 +45,7 @@ impl Partial {
             bytes.par_extend(rayon::iter::repeat_n(0, len));
             return Ok(Self { medium: Medium::Memory(bytes.into()), identity, steps_done: 0 });
         };
-        let mut partial = destination.clone().into_os_string();
-        partial.push(".partial");
-        let partial = PathBuf::from(partial);
+        let partial = destination.with_added_extension("partial");
         check_replaceable(destination, destination.extension() == Some("prepared".as_ref()))?;
         check_replaceable(&partial, true)?;
         let (file, steps_done) =
