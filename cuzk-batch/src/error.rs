@@ -33,7 +33,7 @@ pub enum Error {
         /// How it failed.
         cause: Cause,
     },
-    /// The operating system refused the prover memory or a thread.
+    /// The operating system refused memory or a thread.
     #[error("{0}")]
     Host(Cause),
     /// The prover panicked each time that it was given the job.
@@ -66,9 +66,6 @@ pub enum Error {
     /// The job was cancelled, or its scheduler dropped.
     #[error("the job was cancelled")]
     Cancelled,
-    /// The scheduler's threads could not be started.
-    #[error("cannot start a thread: {0}")]
-    Thread(String),
 }
 
 impl Error {
@@ -87,7 +84,7 @@ impl Error {
             Self::TooLarge { .. } | Self::QueueFull(_) | Self::MemoryFull => Blame::Room,
             Self::KeyInUse(_) => Blame::Input,
             Self::Cancelled => Blame::Nobody,
-            Self::Host(_) | Self::Thread(_) => Blame::Host,
+            Self::Host(_) => Blame::Host,
             Self::Panic => Blame::Bug,
         }
     }

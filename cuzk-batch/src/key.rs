@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cuzk_core::{Parameters, Placement, Result, Shape};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tracing::info_span;
 
 type Source<T> = Arc<dyn Fn() -> Result<T> + Send + Sync>;
@@ -69,13 +69,13 @@ impl Key {
     /// Does now, on this thread, the part of loading that needs no device.
     pub fn prepare(&self) -> Result<()> {
         let (_, parameters) = self.open()?;
-        self.cache().parameters = Some(parameters);
+        self.cache.lock().parameters = Some(parameters);
         Ok(())
     }
 
     /// The parameters come first, since a bad file is found at once and a shape takes seconds.
     pub(crate) fn open(&self) -> Result<(Arc<Shape>, Parameters)> {
-        let mut cache = self.cache();
+        let mut cache = self.cache.lock();
         let parameters = cache.parameters.take().map_or_else(|| (self.parameters)(), Ok)?;
         let shape = match &cache.shape {
             Some(shape) => shape.clone(),
@@ -102,10 +102,6 @@ impl Key {
         if let Some(mut cache) = self.cache.try_lock() {
             cache.shape = None;
         }
-    }
-
-    fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock()
     }
 }
 

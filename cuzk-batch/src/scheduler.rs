@@ -117,12 +117,7 @@ impl Scheduler {
         self.shared.update(|state| state.evict(name))
     }
 
-    /// Whether any prover is left for ordinary jobs.
-    pub fn has_devices(&self) -> bool {
-        self.shared.look(|state| state.has_devices())
-    }
-
-    /// One of those provers, for work that is no job.
+    /// A prover for work that is no job, unless none is left for ordinary jobs.
     pub fn ordinary_prover(&self) -> Option<Arc<dyn Prover>> {
         let worker = self.shared.look(|state| state.ordinary_worker())?;
         Some(self.shared.provers[worker].clone())
@@ -317,7 +312,7 @@ fn guarded<T>(work: impl FnOnce() -> cuzk_core::Result<T>) -> cuzk_core::Result<
 }
 
 fn no_thread(cause: impl std::fmt::Display) -> Error {
-    Error::Thread(cause.to_string())
+    Error::Host(Cause::no_thread(cause))
 }
 
 /// The future result of a job. The job runs whether or not this is polled, and dropping

@@ -8,15 +8,20 @@ use bytesize::ByteSize;
 use clap::Args;
 use cuzk::filecoin::{KeyFolder, Request, Submission};
 use cuzk::{BackendChoice, Chosen, Options, Prover};
-use cuzk_daemon::{Config, Overrides, ignored_variables};
+use cuzk_daemon::{Config, Overrides, PARAMS_HELP, ignored_variables};
 use tracing::info_span;
 
 use crate::files::kernel_cache;
-use crate::serve::PARAMS_HELP;
 use crate::terminal::note;
 
+pub const VERSION: &str = env!("CUZK_VERSION");
 pub const CIRCUIT_HELP: &str =
     "porep, winning, wpost or snap, then -2k, -8m, -512m, -32g or -64g; for example porep-32g";
+
+/// The configuration that every command reads, with `overrides` in place of its own settings.
+pub fn config(overrides: Overrides) -> Result<Config> {
+    Ok(Config::load(Overrides { kernel_cache: kernel_cache(), version: VERSION, ..overrides })?)
+}
 
 #[derive(Args, Clone, PartialEq)]
 pub struct DeviceArgs {
@@ -50,13 +55,13 @@ impl DeviceArgs {
 
     /// The daemon's configuration, with these options in place of its own.
     pub fn config(&self) -> Result<Config> {
-        let mut overrides = Overrides::default();
-        overrides.backend = Some(self.backend).filter(|&backend| backend != BackendChoice::Auto);
-        overrides.device = self.device;
-        overrides.vram_limit = self.vram_limit.map(|limit| limit.as_u64());
-        overrides.portable_arithmetic = self.portable_arithmetic;
-        overrides.kernel_cache = kernel_cache();
-        Ok(Config::load(overrides)?)
+        config(Overrides {
+            backend: Some(self.backend).filter(|&backend| backend != BackendChoice::Auto),
+            device: self.device,
+            vram_limit: self.vram_limit,
+            portable_arithmetic: self.portable_arithmetic,
+            ..Overrides::default()
+        })
     }
 
     pub fn open(&self) -> Result<Arc<dyn Prover>> {
@@ -91,9 +96,8 @@ pub struct KeyArgs {
 impl KeyArgs {
     /// The folder that the daemon would use.
     pub fn folder(&self) -> Result<KeyFolder> {
-        let mut overrides = Overrides::default();
-        overrides.params = self.params.clone();
-        Ok(self.prepared.of(Config::load(overrides)?.key_folder()))
+        let config = config(Overrides { params: self.params.clone(), ..Overrides::default() })?;
+        Ok(self.prepared.of(config.key_folder()))
     }
 }
 

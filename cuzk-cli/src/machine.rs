@@ -7,11 +7,12 @@ use bytesize::ByteSize;
 use clap::Args;
 use cuzk::host::HostMemory;
 use cuzk::{BackendChoice, Device, DeviceMemory, Options};
-use cuzk_daemon::{Config, Overrides, uuid};
+use cuzk_daemon::{CONFIG_HELP, Overrides, uuid};
+use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
+use crate::args::config;
 use crate::files::kernel_cache;
-use crate::serve::CONFIG_HELP;
 use crate::terminal::{note, say};
 
 #[derive(Args)]
@@ -29,9 +30,7 @@ pub struct Memcheck {
 impl Memcheck {
     pub fn run(self) -> Result<()> {
         let host = HostMemory::read().context("cannot read the host's memory")?;
-        let mut overrides = Overrides::default();
-        overrides.file = self.config;
-        let config = Config::load(overrides)?;
+        let config = config(Overrides { config: self.config, ..Overrides::default() })?;
         config.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         config.check()?;
         let budget = config.memory_budget();
@@ -41,7 +40,7 @@ impl Memcheck {
         let gpus: Vec<_> = gpus.map(|device| (try_card(&device), device)).collect();
         // Opening a card pins its transfer buffers through the driver, which no ulimit binds.
         let can_pin = gpus.iter().any(|(card, _)| card.is_some_and(|card| card.pinned_host > 0));
-        let memlock = memlock_limit();
+        let memlock = getrlimit(Resource::Memlock).current;
 
         if self.json {
             let gpu = |(card, device): &(Option<DeviceMemory>, Device)| {
@@ -94,10 +93,4 @@ fn try_card(device: &Device) -> Option<DeviceMemory> {
     let opened =
         cuzk::open(options).inspect_err(|why| note(format_args!("warning: {device}: {why}")));
     opened.ok()?.value.memory()
-}
-
-/// The soft limit. "unlimited" does not parse.
-fn memlock_limit() -> Option<u64> {
-    let limits = std::fs::read_to_string("/proc/self/limits").ok()?;
-    limits.split_once("Max locked memory")?.1.split_whitespace().next()?.parse().ok()
 }

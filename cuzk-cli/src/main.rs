@@ -31,7 +31,7 @@ use cuzk::filecoin::parts::remedy;
 
 /// A fast Groth16 prover for Filecoin
 #[derive(Parser)]
-#[command(name = "cuzk", version = serve::VERSION, args_conflicts_with_subcommands = true)]
+#[command(name = "cuzk", version = args::VERSION, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

@@ -6,20 +6,20 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
-use cuzk_daemon::{Address, Config, Launcher, LogFormat, Service};
+use cuzk_daemon::{Address, Config, Launcher, LogFormat, Overrides, Service};
 use tracing::info;
 use tracing_appender::non_blocking::WorkerGuard;
 
+use crate::args::{VERSION, config};
 use crate::log;
-use crate::serve::{DaemonArgs, VERSION};
 
 #[derive(Args)]
 pub struct ServiceArgs {
     /// Have the daemon at HOST:PORT or unix://PATH prove [default: start one, with the options below]
-    #[arg(long, value_name = "ADDR", conflicts_with = "DaemonArgs")]
+    #[arg(long, value_name = "ADDR", conflicts_with = "Overrides")]
     daemon: Option<String>,
     #[command(flatten)]
-    options: DaemonArgs,
+    options: Overrides,
 }
 
 impl ServiceArgs {
@@ -27,7 +27,10 @@ impl ServiceArgs {
     pub fn config(&self) -> Result<Option<Config>> {
         // The launcher names the socket for the other settings.
         let listen = Some(Address::Shared(String::new()));
-        self.daemon.is_none().then(|| self.options.config(listen)).transpose()
+        self.daemon
+            .is_none()
+            .then(|| config(Overrides { listen, ..self.options.clone() }))
+            .transpose()
     }
 
     /// Starts the log. Dropping the guard writes its last lines.

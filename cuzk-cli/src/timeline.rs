@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
@@ -71,7 +71,7 @@ impl Timeline {
 
     /// The seconds in spans of this name that began at `since` or later.
     pub fn total(&self, name: &str, since: Instant) -> f64 {
-        let spans = self.spans();
+        let spans = self.spans.lock();
         let spans = spans.iter().filter(|span| span.name == name && span.start >= since);
         spans.map(|span| span.length).sum::<Duration>().as_secs_f64()
     }
@@ -85,7 +85,7 @@ impl Timeline {
     /// Chrome's trace format. Spans move between a pool's threads, so a track is one kind of
     /// work, with more tracks where spans of that kind overlap.
     pub fn to_trace(&self) -> Value {
-        let mut spans = self.spans();
+        let mut spans = self.spans.lock();
         spans.sort_by_key(|span| span.start);
         let mut tracks: Vec<(&str, Instant)> = Vec::new();
         let mut events = Vec::new();
@@ -107,10 +107,6 @@ impl Timeline {
         }));
         json!({ "traceEvents": events })
     }
-
-    fn spans(&self) -> MutexGuard<'_, Vec<Record>> {
-        self.spans.lock()
-    }
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Timeline {
@@ -128,7 +124,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Timeline {
     fn on_close(&self, id: Id, context: Context<'_, S>) {
         if let Some(record) = context.span(&id).and_then(|span| span.extensions_mut().remove()) {
             let record: Record = record;
-            self.spans().push(Record { length: record.start.elapsed(), ..record });
+            self.spans.lock().push(Record { length: record.start.elapsed(), ..record });
         }
     }
 }

@@ -208,6 +208,11 @@ impl Error {
         }
     }
 
+    /// The [`Error::Host`] for a thread that could not be started.
+    pub fn no_thread(cause: impl fmt::Display) -> Self {
+        Self::Host(format!("cannot start a thread: {cause}"))
+    }
+
     /// An [`Error::Io`].
     pub fn io(path: &Path, cause: io::Error) -> Self {
         Self::Io { path: path.to_owned(), cause: Arc::new(cause) }

@@ -53,10 +53,9 @@ pub struct Client {
     pub(crate) address: String,
 }
 
-/// The memory of a daemon's process, in bytes.
+/// The memory that a prover's process holds at one moment, in bytes.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct DaemonMemory {
+pub struct MemorySample {
     /// All resident pages.
     pub resident: u64,
     /// Those that no file backs.
@@ -173,7 +172,7 @@ impl Client {
     }
 
     /// The daemon's memory now, if its metrics tell it.
-    pub fn memory(&self) -> Result<Option<DaemonMemory>> {
+    pub fn memory(&self) -> Result<Option<MemorySample>> {
         let reply =
             self.call(PATIENCE, async |mut stub| stub.get_metrics(GetMetricsRequest {}).await)?;
         let gauge = |name: &str| {
@@ -181,7 +180,7 @@ impl Client {
             lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
         };
         let memory = || {
-            Some(DaemonMemory {
+            Some(MemorySample {
                 resident: gauge(metrics::RESIDENT)?,
                 anonymous: gauge(metrics::ANONYMOUS)?,
                 pinned: gauge(metrics::PINNED)?,

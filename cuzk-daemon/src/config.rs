@@ -2,12 +2,12 @@
 //! `cuzk.example.toml` explains each.
 
 mod checks;
+mod overrides;
 #[cfg(test)]
 mod tests;
 mod values;
 
 use std::env;
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,6 +19,7 @@ use cuzk::host::HostMemory;
 use serde::Deserialize;
 
 pub use self::checks::ignored_variables;
+pub use self::overrides::{CONFIG_HELP, Overrides, PARAMS_HELP};
 pub use self::values::Address;
 pub(crate) use self::values::{Budget, DeviceName, Network, Size, StatusAddress, Text, Time};
 use crate::{Error, Result};
@@ -31,40 +32,6 @@ const SYSTEM_FILE: &str = "/etc/cuzk/cuzk.toml";
 /// The configuration that every command reads when none is named.
 pub fn default_file() -> Option<PathBuf> {
     [CURIO_FILE, SYSTEM_FILE].into_iter().map(PathBuf::from).find(|path| path.exists())
-}
-
-/// What the command line says, which comes before the file.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Overrides {
-    /// The file, which must exist if it is named.
-    pub file: Option<PathBuf>,
-    /// The gRPC address.
-    pub listen: Option<Address>,
-    /// The address of the page, health and metrics.
-    pub status_listen: Option<SocketAddr>,
-    /// The key folder.
-    pub params: Option<PathBuf>,
-    /// The folder of prepared keys.
-    pub prepared_dir: Option<PathBuf>,
-    /// The backend.
-    pub backend: Option<BackendChoice>,
-    /// The one device to use.
-    pub device: Option<usize>,
-    /// The most memory to use on each card.
-    pub vram_limit: Option<u64>,
-    /// Whether OpenCL uses its portable arithmetic on NVIDIA cards too.
-    pub portable_arithmetic: bool,
-    /// Whether sums do without affine pairs.
-    pub no_affine_pairs: bool,
-    /// The log filter.
-    pub log_level: Option<String>,
-    /// Whether keys that are not Filecoin's may be used.
-    pub allow_dev_params: bool,
-    /// A folder for compiled OpenCL kernels.
-    pub kernel_cache: Option<PathBuf>,
-    /// The program's version and commit.
-    pub version: String,
 }
 
 /// The daemon's settings.
@@ -235,8 +202,8 @@ pub enum LogFormat {
 impl Config {
     /// Reads the named file, or the default one if that exists, and then the environment.
     pub fn load(overrides: Overrides) -> Result<Self> {
-        let is_named = overrides.file.is_some();
-        let mut config = match overrides.file.or_else(default_file) {
+        let is_named = overrides.config.is_some();
+        let mut config = match overrides.config.or_else(default_file) {
             Some(path) => std::fs::read_to_string(&path)
                 .map_err(|cause| cause.to_string())
                 .and_then(|text| Self::parse(&text))
@@ -264,7 +231,7 @@ impl Config {
         if let Some(index) = overrides.device {
             config.gpus.devices = vec![Text(DeviceName::Index(index))];
         }
-        if let Some(bytes) = overrides.vram_limit {
+        if let Some(ByteSize(bytes)) = overrides.vram_limit {
             config.gpus.vram_limit = Some(Text(Size(bytes)));
         }
         config.gpus.portable_arithmetic |= overrides.portable_arithmetic;
@@ -273,7 +240,7 @@ impl Config {
         config.logging.level = overrides.log_level.unwrap_or(config.logging.level);
         config.allow_dev_params = overrides.allow_dev_params;
         config.gpus.kernel_cache = overrides.kernel_cache;
-        config.version = overrides.version;
+        config.version = overrides.version.to_owned();
         config.warn_of_misfits();
         Ok(config)
     }

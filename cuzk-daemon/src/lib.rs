@@ -30,12 +30,15 @@ mod serve;
 mod signals;
 mod wire;
 
-pub use client::{Answer, Client, DaemonMemory, Launcher, SEALING_PATIENCE, Service};
-pub use config::{Address, Config, LogFormat, Overrides, default_file, ignored_variables};
+pub use client::{Answer, Client, Launcher, MemorySample, SEALING_PATIENCE, Service};
+pub use config::{
+    Address, CONFIG_HELP, Config, LogFormat, Overrides, PARAMS_HELP, default_file,
+    ignored_variables,
+};
 pub use doctor::{Finding, examine};
 pub use engine::devices::{open_first, open_unless_hung, taken_by_others, unless_hung, uuid};
 pub use engine::failure::shorten;
 pub use error::{Error, Result};
-pub use net::connections::{Limited, Peer};
+pub use net::connections::{Limited, Peer, Tally};
 pub use serve::serve;
 pub use signals::StopSignals;

@@ -10,6 +10,7 @@ use axum::middleware;
 use axum::serve::Listener;
 use cuzk::batch::Scheduler;
 use futures::stream;
+use rustix::process::{Resource, getrlimit};
 use sd_notify::NotifyState;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -132,7 +133,7 @@ async fn run(
     tokio::spawn(monitor::watch(daemon.clone(), health.clone()));
     let (stop, stopping) = oneshot::channel();
     // Calls are taken at once, so that no PoSt waits for another key's load.
-    let descriptors = rlimit::Resource::NOFILE.get_soft()?;
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let spare = descriptors.saturating_sub(OWN_DESCRIPTORS).max(descriptors / 4);
     let most = engine.shares.connections.min(spare.try_into().unwrap_or(usize::MAX));
     let listener = limited(&daemon, listener, most, Duration::MAX);
@@ -174,8 +175,9 @@ async fn run(
 fn fatal_fault(scheduler: &Scheduler, has_fallback: bool) -> Option<Error> {
     let mut faults = scheduler.status().workers.into_iter().filter_map(|worker| worker.set_aside);
     let lost = faults.find(|fault| matches!(fault, cuzk::Error::DeviceLost(_)) && !has_fallback);
-    lost.map(Error::from)
-        .or_else(|| (!scheduler.has_devices()).then(|| cuzk::batch::Error::NoDevice.into()))
+    lost.map(Error::from).or_else(|| {
+        scheduler.ordinary_prover().is_none().then(|| cuzk::batch::Error::NoDevice.into())
+    })
 }
 
 async fn until_unused(is_used: impl Fn() -> bool) {

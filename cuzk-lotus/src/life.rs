@@ -79,7 +79,7 @@ async fn live(settings: Settings, miner: Miner, prover: Arc<Service>) -> Result<
             () = until_stuck(&sealing, &offers) => {}
         }
         let _ = stop.send(());
-        worker.proving.closed().await;
+        worker.proving.until_zero().await;
         let _ = timeout(FAREWELL, serving).await;
     };
     tokio::select! {

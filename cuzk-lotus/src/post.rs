@@ -23,7 +23,7 @@ pub struct Call {
 impl Worker {
     /// An error that is the fault of some sectors is a [`ProofError::FaultySectors`].
     pub(crate) async fn post(&self, call: Call) -> Result<PostProof> {
-        let _proving = self.proving.subscribe();
+        let _proving = self.proving.enter();
         let began = Instant::now();
         let outcome = self.read_and_prove(&call).await;
         let Call { kind, miner, partition, .. } = call;

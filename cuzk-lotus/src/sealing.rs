@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cuzk_daemon::SEALING_PATIENCE;
+use cuzk_daemon::{SEALING_PATIENCE, Tally};
 use cuzk_filecoin::parts::Submit;
 use cuzk_filecoin::{Kind, ProofError, Submission};
 use parking_lot::Mutex;
@@ -19,7 +19,7 @@ use crate::blocking::blocking;
 use crate::journal::{Entry, Journal, Method, Part};
 use crate::miner::Refusal;
 use crate::wire::{Bytes, CallError, CallId, Cid, SectorId, SectorRef, brief, commitment};
-use crate::worker::{Tally, Worker};
+use crate::worker::Worker;
 
 const PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -75,14 +75,14 @@ impl Sealing {
             turns: Semaphore::new(2 * worker.settings.sectors),
             worker,
             journal,
-            proving: Tally::new(()),
-            owed: Tally::new(()),
+            proving: Tally::default(),
+            owed: Tally::default(),
             last_delivery: Mutex::default(),
         }
     }
 
     pub fn owed(&self) -> usize {
-        self.owed.receiver_count()
+        self.owed.count()
     }
 
     pub fn is_idle_for(&self, time: Duration) -> bool {
@@ -91,7 +91,7 @@ impl Sealing {
 
     /// Whether all that is left is to hand results to the miner.
     pub fn only_delivers(&self) -> bool {
-        self.proving.receiver_count() == 0
+        self.proving.count() == 0
     }
 
     /// Takes a call whether or not its task is on offer now. The miner may have assigned it
@@ -123,8 +123,8 @@ impl Sealing {
 
     fn start(self: &Arc<Self>, entry: Entry, submission: Option<Submission>) {
         let sealing = self.clone();
-        let proving = self.proving.subscribe();
-        let owed = self.owed.subscribe();
+        let proving = self.proving.enter();
+        let owed = self.owed.enter();
         tokio::spawn(async move {
             let result = sealing.result(entry, submission).await;
             drop(proving);

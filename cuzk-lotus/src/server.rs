@@ -18,6 +18,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use jsonrpsee::RpcModule;
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
@@ -96,9 +97,8 @@ impl Server {
 
     async fn accept(self: Arc<Self>, listener: TcpListener, open: &GracefulShutdown) {
         // The others are for the storage servers, the journal and the daemon.
-        let descriptors =
-            rlimit::Resource::NOFILE.get_soft().map_or(usize::MAX, |all| all as usize / 4);
-        let most = MAX_CONNECTIONS.min(descriptors);
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4;
+        let most = MAX_CONNECTIONS.min(descriptors as usize);
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let mut listener = cuzk_daemon::Limited::new(listener, most, Duration::MAX, || {});
         loop {

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cuzk_daemon::Service;
+use cuzk_daemon::{Service, Tally};
 use cuzk_filecoin::{CircuitId, Kind};
-use tokio::sync::watch;
 
 use crate::miner::Miner;
 use crate::storage::Stores;
@@ -39,9 +38,6 @@ pub struct Worker {
     /// PoSts in the making.
     pub proving: Tally,
 }
-
-/// A count of things in progress. Each holds a receiver.
-pub type Tally = watch::Sender<()>;
 
 /// Who a miner is.
 pub struct Actor {
@@ -80,7 +76,7 @@ impl Worker {
             prover,
             actor: actor.id,
             circuits,
-            proving: Tally::new(()),
+            proving: Tally::default(),
         })
     }
 

@@ -158,8 +158,7 @@ impl CircuitProver {
 
 /// Callers compute the witnesses, so the scheduler needs only one thread to hand them on.
 fn config() -> Result<Config> {
-    let pool = ThreadPoolBuilder::new().num_threads(1).build();
-    let pool = pool.map_err(|cause| Error::Host(format!("cannot start a thread: {cause}")))?;
+    let pool = ThreadPoolBuilder::new().num_threads(1).build().map_err(Error::no_thread)?;
     let mut config = Config::default();
     config.synthesis_pool = Some(Arc::new(pool));
     config.critical_pool = config.synthesis_pool.clone();

@@ -156,10 +156,6 @@ impl State {
         self.workers.iter().position(|worker| worker.role == role && worker.is_in_service())
     }
 
-    pub fn has_devices(&self) -> bool {
-        self.ordinary_role().is_some()
-    }
-
     /// The provers that serve `key` now. The others help an urgent one that has no room, or has
     /// failed a partition of a job that is still waiting.
     pub(super) fn workers_for(&self, key: &Key) -> impl Iterator<Item = usize> {

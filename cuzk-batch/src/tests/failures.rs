@@ -28,7 +28,7 @@ fn a_key_that_never_proves_is_reloaded_and_then_blamed() {
     sim.finish();
     assert!(matches!(sim.result(job), Err(Error::Key { cause: Cause::InvalidProof, .. })));
     assert_eq!((sim.loads.len(), sim.state.status().retries), (3, 2));
-    assert!(sim.state.has_devices());
+    assert!(sim.state.ordinary_worker().is_some());
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn a_load_that_panics_sets_a_card_aside_only_if_it_fails_its_test() {
         let job = sim.submit(&key("bad"), 1, Normal).unwrap();
         sim.finish();
         assert_eq!(matches!(sim.result(job), Err(Error::Panic)), !fails_test);
-        assert_eq!(sim.state.has_devices(), !fails_test);
+        assert_eq!(sim.state.ordinary_worker().is_some(), !fails_test);
     }
 }
 

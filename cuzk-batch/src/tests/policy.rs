@@ -169,7 +169,7 @@ fn keys_take_turns_in_a_budget_that_holds_one() {
     let job = sim.submit(&key("snap"), 1, Normal).unwrap();
     sim.finish();
     assert!(matches!(sim.result(job), Err(Error::TooLarge { .. })));
-    assert!(sim.state.has_devices());
+    assert!(sim.state.ordinary_worker().is_some());
 }
 
 /// A change to a key's file, even of its permissions, makes a new key of the same name.

@@ -8,7 +8,7 @@ use cuzk::batch::{Key, status};
 use cuzk::filecoin::{CircuitId, KeyFolder, Provenance, Request, Srs};
 use cuzk::{Destination, Parameters, Prover, Relation, Shape, Trapdoor};
 use futures::executor::block_on;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::settings::Setup;
@@ -72,7 +72,7 @@ impl Source {
             return Ok(making);
         }
         let shape = self.shape()?;
-        let mut made = self.made();
+        let mut made = self.made.lock();
         let plain = match &made.plain {
             Some(plain) => plain.clone(),
             None => {
@@ -100,7 +100,7 @@ impl Source {
     /// Lets go of a key in memory after its last load, so that the host holds only what the
     /// prover needs.
     pub fn forget(&self) {
-        *self.made() = Made::default();
+        *self.made.lock() = Made::default();
     }
 
     /// Refuses to time the plain path where the prepared one was asked for.
@@ -131,7 +131,7 @@ impl Source {
 
     fn open(&self, setup: &Setup) -> cuzk::Result<Parameters> {
         let Some(folder) = &self.folder else {
-            let made = self.made();
+            let made = self.made.lock();
             let key = if setup.prepared { &made.prepared } else { &made.plain };
             let gone = || cuzk::Error::Input("a key made in memory is loaded only once".to_owned());
             return key.clone().ok_or_else(gone);
@@ -140,9 +140,5 @@ impl Source {
             if setup.plain { folder.open_plain(self.id) } else { folder.open(self.id) }?;
         self.warned.call_once(|| warn_if_unofficial(provenance));
         Ok(key)
-    }
-
-    fn made(&self) -> MutexGuard<'_, Made> {
-        self.made.lock()
     }
 }

@@ -10,7 +10,7 @@ use cuzk::{Prover, Synthesis};
 
 use super::Settings;
 use super::keys::Source;
-use super::memory::{Sample, warn_if_shared};
+use super::memory::{sample_here, warn_if_shared};
 use super::report::Report;
 use super::run::{Measured, Subject, measure};
 use super::settings::Setup;
@@ -68,7 +68,7 @@ impl Local {
                 verifying_key.get_or_init(|| key);
                 Ok(proof)
             },
-            sample: &|| Sample::of_this_process(device.memory()),
+            sample: &|| sample_here(device.memory()),
             free_vram: &|| device.memory().map(|memory| memory.free),
         };
         let (proofs, since) = measure(&subject, settings, timeline.origin, report)?;

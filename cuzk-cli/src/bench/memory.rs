@@ -7,35 +7,17 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use cuzk::DeviceMemory;
 use cuzk::host::ProcessMemory;
-use cuzk_daemon::{Client, DaemonMemory, taken_by_others};
+use cuzk_daemon::{MemorySample, taken_by_others};
 use serde::Serialize;
 
 use crate::terminal::note;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 
-/// The memory in use at one moment, in bytes.
-#[derive(Clone, Copy, Default)]
-pub struct Sample {
-    pub rss: u64,
-    pub anonymous: u64,
-    pub pinned: u64,
-    pub vram: u64,
-}
-
-impl Sample {
-    pub fn of_this_process(device: Option<DeviceMemory>) -> Option<Self> {
-        let process = ProcessMemory::read().ok()?;
-        let device = device.unwrap_or_default();
-        let ProcessMemory { resident: rss, anonymous } = process;
-        Some(Self { rss, anonymous, pinned: device.pinned_host, vram: device.allocated })
-    }
-
-    pub fn of_daemon(client: &Client) -> Option<Self> {
-        let DaemonMemory { resident: rss, anonymous, pinned, vram, .. } =
-            client.memory().ok()??;
-        Some(Self { rss, anonymous, pinned, vram })
-    }
+pub fn sample_here(device: Option<DeviceMemory>) -> Option<MemorySample> {
+    let ProcessMemory { resident, anonymous } = ProcessMemory::read().ok()?;
+    let device = device.unwrap_or_default();
+    Some(MemorySample { resident, anonymous, pinned: device.pinned_host, vram: device.allocated })
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -58,7 +40,7 @@ pub struct Usage {
 
 /// Runs `work`, and sums up the samples taken meanwhile, if any could be.
 pub fn watch<T>(
-    sample: impl Fn() -> Option<Sample> + Send,
+    sample: impl Fn() -> Option<MemorySample> + Send,
     work: impl FnOnce() -> T,
 ) -> (T, Option<Usage>) {
     let (result, samples) = thread::scope(|scope| {
@@ -74,14 +56,16 @@ pub fn watch<T>(
         drop(stop);
         (result, sampler.join().unwrap_or_default())
     });
-    let level = |of: fn(&Sample) -> u64| Level {
+    let level = |of: fn(&MemorySample) -> u64| Level {
         average: samples.iter().map(of).sum::<u64>() / samples.len() as u64,
         peak: samples.iter().map(of).max().unwrap_or(0),
     };
     let usage = (!samples.is_empty()).then(|| Usage {
-        rss_bytes: level(|sample| sample.rss),
+        rss_bytes: level(|sample| sample.resident),
         anonymous_and_pinned_bytes: level(|sample| sample.anonymous + sample.pinned),
-        mapped_bytes: level(|sample| sample.rss.saturating_sub(sample.anonymous + sample.pinned)),
+        mapped_bytes: level(|sample| {
+            sample.resident.saturating_sub(sample.anonymous + sample.pinned)
+        }),
         peak_pinned_bytes: level(|sample| sample.pinned).peak,
         peak_vram_bytes: level(|sample| sample.vram).peak,
     });

@@ -15,7 +15,7 @@ use cuzk::{Progress, Prover, VerifyingKey};
 use serde::Serialize;
 
 use super::keys::Source;
-use super::memory::{Sample, Usage, warn_if_shared, watch};
+use super::memory::{Usage, sample_here, warn_if_shared, watch};
 use super::report::{KeyReport, usage_rows, write_rows};
 use super::room;
 use super::run::{Measured, in_order};
@@ -137,7 +137,7 @@ impl Mixed {
 
         let activity = Activity::new("Proving the mixed load");
         let pause = Duration::from_secs_f64(sector_alone / 3.0);
-        let sample = || Sample::of_this_process(device.memory());
+        let sample = || sample_here(device.memory());
         let (load, usage) = watch(sample, || mix(&winning, &sealing, &window, sectors, pause));
         let ([winning_posts, sealed, window_posts], all_seconds) = load?;
         drop(activity);

@@ -8,7 +8,6 @@ use cuzk_daemon::Client;
 use parking_lot::Mutex;
 
 use super::Bench;
-use super::memory::Sample;
 use super::report::Report;
 use super::run::{Measured, Subject, measure};
 use super::workload::Workload;
@@ -44,7 +43,7 @@ pub fn run(
             times.lock().push(answer.times);
             Ok(answer.proof)
         },
-        sample: &|| Sample::of_daemon(&client),
+        sample: &|| client.memory().ok()?,
         free_vram: &|| None,
     };
     let (proofs, _) = measure(&subject, &bench.settings, timeline.origin, report)?;

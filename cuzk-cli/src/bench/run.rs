@@ -9,10 +9,11 @@ use anyhow::{Context, Result, ensure};
 use cuzk::filecoin::parts::stand_in_sectors;
 use cuzk::filecoin::{KeyFolder, Srs};
 use cuzk::{Progress, Synthesis, VerifyingKey};
+use cuzk_daemon::MemorySample;
 
 use super::keys::Source;
 use super::local::{Local, single_core_witness};
-use super::memory::{Sample, watch};
+use super::memory::watch;
 use super::report::Report;
 use super::workload::{Fixtures, Workload};
 use super::{Bench, Settings, remote, room};
@@ -23,7 +24,7 @@ use crate::timeline::Timeline;
 pub struct Subject<'a> {
     /// From a sector's request bytes to its verified proof.
     pub prove: &'a (dyn Fn(usize, Progress) -> Result<Vec<u8>> + Sync),
-    pub sample: &'a (dyn Fn() -> Option<Sample> + Sync),
+    pub sample: &'a (dyn Fn() -> Option<MemorySample> + Sync),
     pub free_vram: &'a dyn Fn() -> Option<u64>,
 }
 

@@ -4,11 +4,10 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 
 use crate::cards::OUT_OF_RESOURCES;
 use crate::front::{ON_THE_CPU, Protocol};
-use crate::support::Scratch;
+use crate::support::{Scratch, limit_open_files};
 
 macro_rules! for_each_protocol {
     ($($(#[$attribute:meta])* $promise:ident,)*) => {$(
@@ -109,8 +108,7 @@ async fn a_log_that_nobody_reads_stops_nothing(protocol: Protocol) {
 async fn silent_connections_keep_nobody_out(protocol: Protocol) {
     let scratch = Scratch::with_key();
     let mut setup = scratch.front(protocol, "", ON_THE_CPU);
-    // SAFETY: setting a limit is one system call, which takes no lock and allocates nothing.
-    unsafe { setup.command.pre_exec(|| rlimit::Resource::NOFILE.set(128, 128)) };
+    limit_open_files(&mut setup.command, 128);
     let front = setup.start().await;
     front.until_proved().await;
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -10,7 +9,7 @@ use cuzk::filecoin::parts::Replica;
 use serde_json::{Value, json};
 
 use crate::sector_files::{RANDOMNESS, sparse_sector};
-use crate::support::{MINER, Scratch};
+use crate::support::{MINER, Scratch, limit_open_files};
 
 const TREE: &str = "sc-02-data-tree-r-last-5.dat";
 
@@ -78,9 +77,7 @@ impl Store {
         self.scratch.write("task", json!({ "id": 1, "task": task }).to_string());
         let mut command =
             self.scratch.command(&format!("processor window_post --backend cpu {flags}"));
-        let limit = move || rlimit::Resource::NOFILE.set(open_files, open_files);
-        // SAFETY: the child makes one system call, and neither allocates nor takes a lock.
-        unsafe { command.pre_exec(limit) };
+        limit_open_files(&mut command, open_files);
         let output =
             command.stdin(File::open(self.scratch.path("task")).unwrap()).output().unwrap();
         let answer = str::from_utf8(&output.stdout).unwrap().lines().nth(1);

@@ -10,6 +10,7 @@ pub fn reserve_huge<T>(vector: &mut Vec<T>, additional: usize) {
     vector.reserve(additional);
     #[cfg(target_os = "linux")]
     {
+        use rustix::mm::{Advice, madvise};
         const HUGE_PAGE: usize = 2 << 20;
         let spare = vector.spare_capacity_mut().as_mut_ptr_range();
         let start = spare.start.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
@@ -17,7 +18,7 @@ pub fn reserve_huge<T>(vector: &mut Vec<T>, additional: usize) {
         if bytes > 0 {
             // SAFETY: the range lies within the vector's allocation, and this advice changes
             // how pages are backed but never what they hold. A refusal only costs time.
-            unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
+            let _ = unsafe { madvise(start.cast(), bytes, Advice::LinuxHugepage) };
         }
     }
 }

@@ -23,7 +23,8 @@ impl CallQueue {
     pub fn spawn(name: &str, pool: Arc<ThreadPool>) -> Result<Self> {
         let (calls, queue) = mpsc::channel::<Call>();
         let work = move || queue.into_iter().for_each(|call| pool.install(call));
-        let thread = thread::Builder::new().name(name.to_owned()).spawn(work).map_err(no_thread)?;
+        let thread =
+            thread::Builder::new().name(name.to_owned()).spawn(work).map_err(Error::no_thread)?;
         Ok(Self { calls: Some(calls), waiting: Arc::default(), thread: Some(thread) })
     }
 
@@ -71,9 +72,5 @@ pub(crate) fn new_pool(name: &'static str, threads: usize) -> Result<Arc<ThreadP
     let builder = ThreadPoolBuilder::new()
         .num_threads(threads)
         .thread_name(move |index| format!("{name}-{index}"));
-    builder.build().map(Arc::new).map_err(no_thread)
-}
-
-fn no_thread(cause: impl std::fmt::Display) -> Error {
-    Error::Host(format!("cannot start a thread: {cause}"))
+    builder.build().map(Arc::new).map_err(Error::no_thread)
 }

@@ -5,7 +5,6 @@
 //! starts it, and it ends with its last caller.
 
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::{env, fs, io};
@@ -89,7 +88,7 @@ fn name_for(config: &Config) -> io::Result<String> {
     variables.retain(|(name, _)| is_placing(&name.to_string_lossy()));
     variables.sort();
     let keys = std::path::absolute(config.key_folder().path())?;
-    let user = fs::metadata("/proc/self")?.uid();
+    let user = rustix::process::geteuid().as_raw();
     // Containers may share their sockets' names, and yet see other files and cards.
     let container = fs::read_link("/proc/self/ns/mnt").unwrap_or_default();
     let identity = format!("{:?}", (config, keys, variables, user, container));

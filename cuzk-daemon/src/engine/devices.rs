@@ -7,11 +7,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use core_affinity::CoreId;
 use cuzk::batch::{Role, Worker};
 use cuzk::{BackendChoice, Blame, Device, DeviceMemory, Options, Prover};
 use futures::executor::block_on;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tracing::{error, info, warn};
 
 pub use self::choice::open_each;
@@ -149,8 +149,9 @@ pub fn describe(device: &Device) -> String {
 
 /// A pool of `threads`, or if that is zero of one for each of `cores`, or else for each CPU.
 pub fn pool(name: &'static str, threads: u16, cores: &[usize]) -> Result<Arc<ThreadPool>> {
-    let allowed = core_affinity::get_core_ids().unwrap_or_default();
-    if let Some(core) = cores.iter().find(|&&id| !allowed.contains(&CoreId { id })) {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    if let Some(core) = cores.iter().find(|&&core| core >= CpuSet::MAX_CPU || !allowed.is_set(core))
+    {
         return Err(Error::Setting(format!(
             "this process may not run on CPU {core}; take it out of `cores`"
         )));
@@ -162,8 +163,10 @@ pub fn pool(name: &'static str, threads: u16, cores: &[usize]) -> Result<Arc<Thr
         // The hook has printed the panic, and the job's caller sees its reply go missing.
         .panic_handler(drop)
         .start_handler(move |index| {
-            if let Some(&id) = cores.iter().cycle().nth(index) {
-                core_affinity::set_for_current(CoreId { id });
+            if let Some(&core) = cores.iter().cycle().nth(index) {
+                let mut only = CpuSet::new();
+                only.set(core);
+                let _ = sched_setaffinity(None, &only);
             }
         });
     Ok(Arc::new(builder.build().map_err(io::Error::other)?))

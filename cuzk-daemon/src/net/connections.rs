@@ -5,7 +5,6 @@
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -15,7 +14,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, FusedFuture};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tonic::transport::server::Connected;
 
@@ -27,25 +26,20 @@ const CLOSING_TIME: Duration = Duration::from_millis(200);
 
 /// A count of things in progress.
 #[derive(Default)]
-pub struct Tally(Arc<AtomicUsize>);
-
-/// Counts in a tally until it is dropped.
-pub struct Counted(Arc<AtomicUsize>);
+pub struct Tally(watch::Sender<()>);
 
 impl Tally {
-    pub fn enter(&self) -> Counted {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        Counted(self.0.clone())
+    /// Counts one more, until the result is dropped.
+    pub fn enter(&self) -> impl Send + Sync + use<> {
+        self.0.subscribe()
     }
 
     pub fn count(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
+        self.0.receiver_count()
     }
-}
 
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+    pub async fn until_zero(&self) {
+        self.0.closed().await;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use axum::serve::Listener;
@@ -88,8 +88,7 @@ pub fn abstract_path(name: &str) -> String {
 
 /// Whether the other end is run by this process's user, or by root.
 pub fn is_trusted(stream: &UnixStream) -> io::Result<bool> {
-    let own = fs::metadata("/proc/self")?.uid();
-    Ok([own, 0].contains(&stream.peer_cred()?.uid()))
+    Ok([rustix::process::geteuid().as_raw(), 0].contains(&stream.peer_cred()?.uid()))
 }
 
 impl Listener for Private {

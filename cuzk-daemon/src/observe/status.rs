@@ -177,10 +177,9 @@ impl Snapshot<'_> {
         let list = |reports: &VecDeque<Arc<Report>>| {
             Value::from_iter(reports.iter().map(|report| report.to_json()))
         };
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
 
         let mut status = self.as_curios_daemon();
-        status["host"] = host.trim().into();
+        status["host"] = rustix::system::uname().nodename().to_string_lossy().into();
         status["version"] = self.daemon.version.as_str().into();
         status["health"] = self.health.to_json();
         status["devices"] = devices.chain(rejected).collect();

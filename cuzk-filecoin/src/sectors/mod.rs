@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::process::{Resource, getrlimit};
 
 use self::policy::{CallId, Fate, Limits, Loss, Policy, Read};
 pub use self::question::Question;
@@ -169,7 +170,7 @@ impl SectorReader {
 
 /// Half of the process's descriptors. Keys, sockets and the caller's own files need the rest.
 fn descriptors() -> usize {
-    let allowed = rlimit::Resource::NOFILE.get_soft().unwrap_or(MAX_READS);
+    let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (allowed / 2).min(MAX_READS) as usize
 }
 

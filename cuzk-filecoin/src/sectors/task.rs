@@ -119,7 +119,8 @@ fn prove_all(prover: &dyn Submit, partitions: &[Submission]) -> Result<Vec<u8>, 
         let start = |run| thread::Builder::new().spawn_scoped(scope, move || in_turn(run));
         let mut proof = Vec::new();
         for run in runs.map(start).collect::<Vec<_>>() {
-            let run = run.map_err(|cause| cuzk_batch::Error::Thread(cause.to_string()))?;
+            let run =
+                run.map_err(|cause| cuzk_batch::Error::Host(cuzk_core::Error::no_thread(cause)))?;
             let proofs = run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             proof.extend(proofs.concat());
         }

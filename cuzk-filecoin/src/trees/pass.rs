@@ -91,7 +91,7 @@ fn on_threads<T: Send>(
         let threads: Vec<_> = items.into_iter().map(spawn).collect();
         let outcomes = threads.into_iter().map(|thread| match thread {
             Ok(thread) => thread.join().unwrap_or(Err(Error::Panic)),
-            Err(cause) => Err(Error::Host(format!("cannot start a thread: {cause}"))),
+            Err(cause) => Err(Error::no_thread(cause)),
         });
         outcomes.fold(Ok(()), Result::and)
     })

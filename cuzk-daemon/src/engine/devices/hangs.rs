@@ -37,8 +37,6 @@ pub fn unless_hung<T: Send + 'static>(
 fn start<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<Receiver<T>> {
     let (done, outcome) = mpsc::channel();
     let thread = thread::Builder::new().name("cuzk-watched".to_owned());
-    match thread.spawn(move || drop(done.send(work()))) {
-        Ok(_) => Ok(outcome),
-        Err(why) => Err(Error::Host(format!("cannot start a thread: {why}"))),
-    }
+    thread.spawn(move || drop(done.send(work()))).map_err(Error::no_thread)?;
+    Ok(outcome)
 }
