@@ -294,7 +294,7 @@ fn the_self_test_runs_every_kernel_that_a_proof_can() {
     let all = Unit::ALL.into_iter().flat_map(Unit::kernels);
     let unused: HashSet<_> = all.filter(|kernel| !launched.contains(kernel)).collect();
     // These serve the tests of the arithmetic, trees, and the deriving of prepared keys.
-    let elsewhere = ["probe", "hash_nodes", "scale_points", "point_butterflies"];
+    let elsewhere = ["probe", "hash_nodes", "make_matrices", "scale_points", "point_butterflies"];
     let is_elsewhere = |name: &str| elsewhere.iter().any(|start| name.starts_with(start));
     assert!(unused.iter().all(|kernel| is_elsewhere(kernel.name)), "{unused:?}");
 }
