@@ -1,6 +1,7 @@
 //! Tells the daemon's health to gRPC health, the log and systemd, and serves the status port.
 
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -11,7 +12,7 @@ use axum::routing::get;
 use axum::{Json, Router, middleware};
 use cuzk::host::ProcessMemory;
 use sd_notify::NotifyState;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tracing::{info, warn};
@@ -70,7 +71,7 @@ pub async fn watch(daemon: Arc<Daemon>, grpc_health: Arc<GrpcHealth>) {
         if snapshot.scheduler.jobs.is_empty()
             && anonymous_bytes().abs_diff(after_trim) > UNTRIMMED_BYTES
         {
-            let _ = tokio::task::spawn_blocking(cuzk::host::give_back).await;
+            give_back_memory().await;
             after_trim = anonymous_bytes();
         }
         let health = snapshot.health;
@@ -92,6 +93,17 @@ pub async fn watch(daemon: Arc<Daemon>, grpc_health: Arc<GrpcHealth>) {
         }
         tokio::time::sleep(TICK).await;
     }
+}
+
+/// On a thread that ends with the work. Tokio would keep its own for 10 s after each trim, which
+/// looks like a leak to whoever counts the threads.
+async fn give_back_memory() {
+    let (running, ended) = oneshot::channel::<()>();
+    let _ = thread::Builder::new().name("cuzk-trim".to_owned()).spawn(move || {
+        cuzk::host::give_back();
+        drop(running);
+    });
+    let _ = ended.await;
 }
 
 fn anonymous_bytes() -> u64 {
