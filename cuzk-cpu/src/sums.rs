@@ -49,10 +49,10 @@ impl Sums for Cpu {
         1
     }
 
-    fn msm<G: Curve>(&self, bases: &Bases<G>, scalars: &Vec<Scalar>) -> Result<G> {
+    fn msm<G: Curve>(&self, bases: &Bases<G>, scalars: Vec<Scalar>) -> Result<G> {
         match &bases.decoded {
-            Decoded::G1(query) => query.msm(scalars).map(rename),
-            Decoded::G2(query) => query.msm(scalars).map(rename),
+            Decoded::G1(query) => query.msm(&scalars).map(rename),
+            Decoded::G2(query) => query.msm(&scalars).map(rename),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cust::CudaApiVersion;
 use cust::context::Context;
 use cust::device::{Device as CudaDevice, DeviceAttribute};
-use cust::function::FunctionAttribute;
+use cust::function::{Function, FunctionAttribute};
 use cust::memory::mem_get_info;
 use cust::module::Module;
 use cust::sys;
@@ -28,6 +28,9 @@ const TURING: i32 = 75;
 /// by their data sheets an A100 has over 10, and consumer cards under 7.
 const FAST_MEMORY: f64 = 10.0;
 
+/// Enough shared memory for a group that sorts.
+const SORT_SHARED_BYTES: i32 = 64 << 10;
+
 fn fatbin(unit: Unit) -> &'static [u8] {
     match unit {
         Unit::Scalar => include_bytes!(concat!(env!("OUT_DIR"), "/scalar.fatbin")),
@@ -41,6 +44,8 @@ fn fatbin(unit: Unit) -> &'static [u8] {
 pub struct CudaDriver {
     modules: Vec<Module>,
     properties: Properties,
+    /// `SORT_SHARED_BYTES`, in percent of a multiprocessor's most.
+    sort_carveout: i32,
     streams: Arc<Streams>,
 }
 
@@ -77,7 +82,19 @@ impl CudaDriver {
             curve_group_size: CURVE_GROUP_SIZE,
             device,
         };
-        Ok(Self { modules, properties, streams })
+        let shared_bytes = attribute(DeviceAttribute::MaxSharedMemoryPerMultiprocessor)?;
+        let sort_carveout = 100 * SORT_SHARED_BYTES / shared_bytes.max(SORT_SHARED_BYTES);
+        Ok(Self { modules, properties, sort_carveout, streams })
+    }
+
+    /// A multiprocessor splits one memory into cache and shared memory, as its kernel prefers. The
+    /// kernels that sort and those that add run beside each other best if they prefer the same.
+    fn prefer_sort_carveout(&self, function: &Function<'_>) -> Result<()> {
+        let name = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+        // SAFETY: the handle is live, and of the current context.
+        let status =
+            unsafe { sys::cuFuncSetAttribute(function.to_raw(), name, self.sort_carveout) };
+        checked(status, "setting up a kernel")
     }
 }
 
@@ -192,6 +209,9 @@ impl Driver for CudaDriver {
         let function = self.modules[kernel.unit as usize]
             .get_function(kernel.name)
             .map_err(failed(kernel.name))?;
+        if queue == Queue::Side || kernel.unit == Unit::G1 {
+            self.prefer_sort_carveout(&function)?;
+        }
         // The driver reads as many bytes of each as the parameter has; the host is little-endian.
         let value = |arg: &Arg<'_, Self>| match arg {
             Arg::Memory(span) => [address(span), 0, 0, 0],

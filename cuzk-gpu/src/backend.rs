@@ -225,7 +225,7 @@ impl<D: Driver> Sums for Gpu<D> {
         witnesses.len().div_ceil(witnesses.len().div_ceil(most).max(1)).max(1)
     }
 
-    fn msm<G: Curve>(&self, bases: &Bases<D, G>, scalars: &Vector<D>) -> Result<G> {
+    fn msm<G: Curve>(&self, bases: &Bases<D, G>, scalars: Vector<D>) -> Result<G> {
         self.with_card(|card| vector_sum(card, bases, &scalars.on_card(card)?))
     }
 

@@ -18,7 +18,7 @@ impl<T: Send + 'static> Background<T> {
         let thread = thread::Builder::new()
             .name(name.to_owned())
             .spawn(|| run(messages))
-            .map_err(|cause| Error::Host(format!("cannot start a thread: {cause}")))?;
+            .map_err(Error::no_thread)?;
         Ok(Self { sender: Some(sender), thread: Some(thread) })
     }
 

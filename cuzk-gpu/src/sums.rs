@@ -16,13 +16,18 @@ use cuzk_core::{Error, Result};
 use self::adding::{Adder, Pairing, adder_bytes};
 use self::bases::Bases;
 use self::buckets::{Buckets, bucket_bytes};
-use self::sort::{Digits, Load, SortPlan, Sorter, Terms};
+use self::sort::{Load, SortPlan, Sorter, Terms};
 use self::windows::Windows;
 use crate::card::{Card, Grid};
 use crate::driver::{Driver, Queue, Unit};
-use crate::kernels::digits::{CENSUS_RUN, CountScalars};
-use crate::memory::Region;
+use crate::kernels::digits::{CENSUS_RUN, CountScalars, SliceScalars};
 use crate::scalars::{Scalars, from_limbs};
+
+/// The best size on an H100 for a chunk of streamed points. Smaller ones leave the bus idle between
+/// chunks, and larger ones take their room from the buckets.
+const STREAM_BYTES: usize = 400 << 20;
+/// The same where points are added in pairs, which need several in a bucket.
+const PAIRED_STREAM_BYTES: usize = 600 << 20;
 
 /// Batches of wide terms that are of about one size, and so share a plan.
 #[derive(Clone, Copy)]
@@ -116,15 +121,7 @@ fn count_scalars<D: Driver>(
     card.receive(counts, &mut found).map(|()| found)
 }
 
-fn terms_of<'a, D: Driver>(
-    scalars: &'a Scalars<D>,
-    chunk: &Range<usize>,
-    points: &'a Region<D>,
-) -> Terms<'a, D> {
-    let digits = Digits::OfLimbs { scalars, first: chunk.start };
-    Terms { count: chunk.len(), points, first_point: 0, list: None, digits }
-}
-
+/// Overwrites `scalars`.
 pub(crate) fn vector_sum<D: Driver, G: Curve>(
     card: &Card<D>,
     bases: &Bases<D, G>,
@@ -148,7 +145,8 @@ pub(crate) fn vector_sum<D: Driver, G: Curve>(
         terms: loads.iter().map(|load| load.filled).sum(),
         largest: Load::largest(loads.into_iter()),
     };
-    let mut pass = bases.pass(card)?;
+    let chunk_bytes = if card.adds_in_pairs() { PAIRED_STREAM_BYTES } else { STREAM_BYTES };
+    let mut pass = bases.pass(card, chunk_bytes)?;
     let resident = pass.take_resident();
     let kinds = [
         batches(resident.iter().map(|(chunk, _)| load(chunk)).collect()),
@@ -159,6 +157,10 @@ pub(crate) fn vector_sum<D: Driver, G: Curve>(
     let [mut for_resident, mut for_streamed] =
         [Sorter::new::<G>(card, plans[0])?, Sorter::new::<G>(card, plans[1])?];
     let adder = Adder::new(card, &plans.map(|plan| plan.pairing))?;
+    let sliced = bases.count();
+    let kernel = SliceScalars { scalars, bias: plans[0].windows.bias(), sliced };
+    // SAFETY: there is a scalar for each base.
+    unsafe { card.launch(Queue::Main, Unit::Scalar, Grid::Threads(sliced), kernel) }?;
     card.order(Queue::Main, Queue::Side)?;
     let buckets = Buckets::<D, G>::empty(card, plans[0].windows)?;
 
@@ -172,7 +174,12 @@ pub(crate) fn vector_sum<D: Driver, G: Curve>(
         turns[first..end].iter().try_for_each(|((chunk, points), turn)| {
             // SAFETY: the plan is for the largest chunk, and there is a scalar for each base.
             unsafe {
-                for_resident.add_turn(&terms_of(scalars, chunk, points), turn, &adder, &buckets)
+                for_resident.add_turn(
+                    &Terms::sliced(scalars, sliced, chunk, points),
+                    turn,
+                    &adder,
+                    &buckets,
+                )
             }
         })
     };
@@ -180,7 +187,7 @@ pub(crate) fn vector_sum<D: Driver, G: Curve>(
     pass.run(
         // SAFETY: as above.
         |_, chunk, points| unsafe {
-            for_streamed.add(&terms_of(scalars, chunk, points), &adder, &buckets)
+            for_streamed.add(&Terms::sliced(scalars, sliced, chunk, points), &adder, &buckets)
         },
         |number| add_resident(number + 1),
     )?;

@@ -141,7 +141,7 @@ impl Sums for Naive {
         1
     }
 
-    fn msm<G: Curve>(&self, bases: &Vec<G>, scalars: &Vector) -> Result<G> {
+    fn msm<G: Curve>(&self, bases: &Vec<G>, scalars: Vector) -> Result<G> {
         if scalars.len() < bases.len() {
             return Err(Error::Input("there are fewer scalars than points".to_owned()));
         }
@@ -158,7 +158,7 @@ impl Sums for Naive {
             return Err(Error::Input("there must be a variable for each point".to_owned()));
         }
         let values = |z: &Witness| selection.bitmap().positions().map(|i| z.value(i)).collect();
-        witnesses.iter().map(|z| self.msm(bases, &values(z))).collect()
+        witnesses.iter().map(|z| self.msm(bases, values(z))).collect()
     }
 }
 

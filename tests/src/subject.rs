@@ -52,7 +52,7 @@ pub trait Subject {
     /// A, B and C times each witness.
     fn products(&self, shape: &Arc<Shape>, witnesses: &[Arc<Witness>]) -> Result<Vec<Vec<Scalar>>>;
 
-    /// `Sums::msm` over encoded points.
+    /// `Sums::msm` over encoded points. Each run sends the scalars again, since a sum uses them up.
     fn msm(&self, group: GroupId, points: &[u8], scalars: &[Scalar]) -> Result<Loaded<'_, Point>>;
 
     /// `Sums::witness_msm` over encoded points, in batches as large as the backend takes.
@@ -112,8 +112,8 @@ impl<B: Backend> Rig<B> {
     ) -> Result<Loaded<'_, Point>> {
         let backend = self.prover.backend();
         let bases = self.load::<G>(points)?;
-        let scalars = backend.write(scalars)?;
-        Ok(Box::new(move || backend.msm::<G>(&bases, &scalars).map(Into::into)))
+        let scalars = scalars.to_vec();
+        Ok(Box::new(move || backend.msm::<G>(&bases, backend.write(&scalars)?).map(Into::into)))
     }
 
     fn witness_msm_in<G: Curve + Into<Point>>(

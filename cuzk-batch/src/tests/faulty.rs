@@ -175,7 +175,7 @@ impl Sums for Faulty {
         witnesses.len()
     }
 
-    fn msm<G: Curve>(&self, bases: &Self::Bases<G>, scalars: &Vector) -> Result<G> {
+    fn msm<G: Curve>(&self, bases: &Self::Bases<G>, scalars: Vector) -> Result<G> {
         self.point(self.cpu.msm(bases, scalars)?)
     }
 

@@ -119,16 +119,16 @@ fn msm<B: Backend, G: Curve>(backend: &B, log_size: u32, runs: u32) -> Result<Ve
     let log: Scalar = logs.par_iter().zip(&scalars).map(|(log, scalar)| log * scalar).sum();
     let mut bytes = vec![0; count * G::POINT_BYTES];
     backend.multiples(G::generator(), &logs, &mut bytes, &|_| ())?;
-    let scalars = backend.write(&scalars)?;
     let bases = backend.load_bases(Points::<G>::from_bytes(bytes), &|| false)?;
     ensure!(
         backend.placement(&bases).streamed_bytes == 0,
         "2^{log_size} points do not fit on the device; use a smaller size"
     );
-    backend.wait()?;
     let run = |_| {
+        let scalars = backend.write(&scalars)?;
+        backend.wait()?;
         let began = Instant::now();
-        let sum = backend.msm(&bases, &scalars)?;
+        let sum = backend.msm(&bases, scalars)?;
         let took = began.elapsed().as_secs_f64();
         ensure!(sum == G::generator() * log, "the device miscalculated the MSM of 2^{log_size}");
         Ok(took)

@@ -28,7 +28,7 @@ pub trait Sums: Circuits {
     fn batch_size(&self, witnesses: &[&Witness]) -> usize;
 
     /// The sum of `scalars[i] * bases[i]`. There may be more scalars than bases.
-    fn msm<G: Curve>(&self, bases: &Self::Bases<G>, scalars: &Self::Vector) -> Result<G>;
+    fn msm<G: Curve>(&self, bases: &Self::Bases<G>, scalars: Self::Vector) -> Result<G>;
 
     /// For each witness, the sum over `k` of base `k` times the value of the `k`-th selected
     /// variable. One pass over the bases serves all the witnesses.

@@ -32,7 +32,7 @@ pub(super) fn prove<B: Backend>(
             None => quotient(stages, z)?,
             Some(_) => stages.derivative_form(z)?,
         };
-        let h = stages.sum(&h_and_l.h, &scalars)?;
+        let h = stages.sum(&h_and_l.h, scalars)?;
         let sums = Sums { a: a[i], b1: b1[i], b2: b2[i], l: l[i], h };
         Ok(match stages.task.blinding {
             Some(blinding) => assemble(key.verifying_key(), sums, blinding),

@@ -53,7 +53,7 @@ impl<B: Backend> Stages<'_, B> {
         self.run(info_span!("upload"), |backend| backend.set_aside(vector))
     }
 
-    pub fn sum(&self, h: &Query<B, G1>, scalars: &B::Vector) -> Result<G1> {
+    pub fn sum(&self, h: &Query<B, G1>, scalars: B::Vector) -> Result<G1> {
         Task::check_wanted(&[self.task])?;
         info_span!("msm_h").in_scope(|| self.backend.msm(&h.bases, scalars))
     }

@@ -1,76 +1,114 @@
 // Cuts scalars into signed digits.
 //
 // The windows cover 255 bits: the first `wider` have `width + 1` bits and the rest `width`.
-// A window of w bits has a bucket for each magnitude from 1 to 2^(w - 1). A scalar above half
-// the modulus is negated first; its bit 254 is then clear, so the top window never carries.
+// A window of w bits has a bucket for each magnitude from 1 to 2^(w - 1). A `bias`, which has the
+// top bit of each window set, is first added to the scalar. Each digit is then its window's bits
+// less 2^(w - 1), so no window carries into the next.
 
-typedef struct { fr rest; uint sign, carry; } digit_reader;
+typedef struct { uint first_bit, bits, first_bucket; } window;
 
-INLINE digit_reader read_digits(fr integer) {
-    fr negated = fr_neg(integer);
-    // Either is below 2^254 when their top limbs tie.
-    bool negate = negated.limb[FR_LIMBS - 1] < integer.limb[FR_LIMBS - 1];
-    digit_reader reader = {integer, negate ? NEGATIVE : 0, 0};
-    if (negate) reader.rest = negated;
-    return reader;
+INLINE window window_at(uint index, uint width, uint wider) {
+    uint widened = min(index, wider);
+    window own = {index * width + widened, width + (index < wider), (index + widened) << (width - 1)};
+    return own;
 }
 
-INLINE uint first_bucket(uint window, uint width, uint wider) {
-    return (window + min(window, wider)) << (width - 1);
+// A window lies within these two limbs.
+INLINE uint low_limb(window own) { return own.first_bit / 32; }
+INLINE uint high_limb(window own) { return (own.first_bit + own.bits - 1) / 32; }
+
+INLINE uint digit_in(window own, uint low, uint high) {
+    uint middle = 1u << (own.bits - 1);
+    uint value = (uint)(((ulong)high << 32 | low) >> own.first_bit % 32) & (2 * middle - 1);
+    if (value == middle) return ZERO_DIGIT;
+    return own.first_bucket - 1 + (value > middle ? value - middle : NEGATIVE + middle - value);
 }
 
-// Drops 1 to 32 bits. A window whose top bit is set gives a negative digit and carries one,
-// so the carry depends on that bit alone, and windows can be skipped.
-INLINE void shift_out(digit_reader *reader, uint bits) {
-    reader->carry = reader->rest.limb[0] >> (bits - 1) & 1;
-    UNROLLED for (int i = 0; i < FR_LIMBS; i++) {
-        ulong above = i + 1 < FR_LIMBS ? reader->rest.limb[i + 1] : 0;
-        reader->rest.limb[i] = (uint)((above << 32 | reader->rest.limb[i]) >> bits);
+// An index that is not a constant would move the scalar out of the registers.
+INLINE uint digit_of(fr biased, window own) {
+    uint low = 0, high = 0;
+    UNROLLED for (uint k = 0; k < FR_LIMBS; k++) {
+        if (k == low_limb(own)) low = biased.limb[k];
+        if (k == high_limb(own)) high = biased.limb[k];
     }
-}
-
-INLINE void skip_digits(digit_reader *reader, uint bits) {
-    ROLLED for (; bits > 32; bits -= 32) shift_out(reader, 32);
-    if (bits > 0) shift_out(reader, bits);
-}
-
-INLINE uint next_digit(digit_reader *reader, uint window, uint width, uint wider) {
-    uint bits = width + (window < wider), range = 1u << bits;
-    uint value = (reader->rest.limb[0] & (range - 1)) + reader->carry;
-    shift_out(reader, bits);
-    uint magnitude = reader->carry ? range - value : value;
-    if (magnitude == 0) return ZERO_DIGIT;
-    uint sign = reader->sign ^ (reader->carry ? NEGATIVE : 0);
-    return sign | (first_bucket(window, width, wider) + magnitude - 1);
+    return digit_in(own, low, high);
 }
 
 INLINE void count_digit(LOCAL uint *counters, uint digit, uint log_bin) {
     if (digit != ZERO_DIGIT) atomic_add(counters + ((digit & ~NEGATIVE) >> log_bin), 1u);
 }
 
-// Writes the digits of windows `first_window` to `end_window`, window by window, and counts
-// each bin's. Buckets are numbered from the first of these windows. Term i's scalar is
-// the limbs of scalars[first_scalar + i] as they are or, if `listed`, the value of scalars[list[i]].
-KERNEL void count_digits(GLOBAL uint *digits, GLOBAL uint *bin_sizes, VECTOR(scalars),
-                         GLOBAL const uint *list, flag listed, uint first_scalar, uint count,
-                         uint width, uint wider, uint first_window, uint end_window,
+// In a sliced vector, each run of GROUP_SIZE scalars holds all their first limbs, then all their
+// second, and so on. A window then reads one or two limbs of a scalar, and not all eight.
+INLINE GLOBAL uint *sliced_limb(VECTOR(scalars), uint sliced, uint scalar, uint limb) {
+    uint run = scalar / GROUP_SIZE * GROUP_SIZE;
+    uint word = limb * min(sliced - run, (uint)GROUP_SIZE) + scalar % GROUP_SIZE;
+    return AT(scalars, run + word / FR_LIMBS).limb + word % FR_LIMBS;
+}
+
+// Adds the bias to the limbs of the first `sliced` scalars, and slices them in place.
+KERNEL void slice_scalars(VECTOR(scalars), fr bias, uint sliced) {
+    uint i = global_id();
+    fr biased = bias;
+    if (i < sliced) biased = fr_add(AT(scalars, i), bias);
+    BARRIER();
+    if (i >= sliced) return;
+    UNROLLED for (uint k = 0; k < FR_LIMBS; k++) {
+        *sliced_limb(scalars_lower, scalars_upper, scalars_split, sliced, i, k) = biased.limb[k];
+    }
+}
+
+// The terms whose limbs a thread fetches at once.
+#define LOADS_PER_THREAD 8
+
+// Writes the digits of windows `first_window` to `end_window`, window by window, and counts each
+// bin's. Buckets are numbered from the first of these windows. Term i has scalar first_scalar + i.
+KERNEL void count_sliced(GLOBAL uint *digits, GLOBAL uint *bin_sizes, VECTOR(scalars), uint sliced,
+                         uint first_scalar, uint count, uint width, uint wider, uint first_window,
+                         uint end_window, uint bins, uint log_bin, uint groups) {
+    SHARED uint counters[KEYS];
+    clear_counters(counters, bins);
+    const uint tile = LOADS_PER_THREAD * GROUP_SIZE;
+    ROLLED for (uint index = first_window; index < end_window; index++, digits += count) {
+        window own = window_at(index, width, wider);
+        own.first_bucket -= window_at(first_window, width, wider).first_bucket;
+        ROLLED for (uint start = group_id() * tile + local_id(); start < count; start += groups * tile) {
+            uint low[LOADS_PER_THREAD], high[LOADS_PER_THREAD];
+            UNROLLED for (uint k = 0; k < LOADS_PER_THREAD; k++) {
+                uint i = first_scalar + min(start + k * GROUP_SIZE, count - 1);
+                low[k] = *sliced_limb(scalars_lower, scalars_upper, scalars_split, sliced, i, low_limb(own));
+                high[k] = *sliced_limb(scalars_lower, scalars_upper, scalars_split, sliced, i, high_limb(own));
+            }
+            UNROLLED for (uint k = 0; k < LOADS_PER_THREAD; k++) {
+                if (start + k * GROUP_SIZE >= count) break;
+                uint digit = digit_in(own, low[k], high[k]);
+                count_digit(counters, digit, log_bin);
+                digits[start + k * GROUP_SIZE] = digit;
+            }
+        }
+    }
+    add_counters(bin_sizes, counters, bins);
+}
+
+// The same where term i has the value of scalars[list[i]], which is not sliced.
+KERNEL void count_listed(GLOBAL uint *digits, GLOBAL uint *bin_sizes, VECTOR(scalars), GLOBAL const uint *list,
+                         fr bias, uint count, uint width, uint wider, uint first_window, uint end_window,
                          uint bins, uint log_bin, uint groups) {
     SHARED uint counters[KEYS];
     clear_counters(counters, bins);
     // The load runs a turn ahead of its use.
-    uint step = groups * GROUP_SIZE, ahead = min(global_id(), count - 1);
-    fr next = AT(scalars, listed ? list[ahead] : first_scalar + ahead);
+    uint step = groups * GROUP_SIZE;
+    fr next = AT(scalars, list[min(global_id(), count - 1)]);
     ROLLED for (uint i = global_id(); i < count; i += step) {
         fr scalar = next;
-        ahead = min(i + step, count - 1);
-        next = AT(scalars, listed ? list[ahead] : first_scalar + ahead);
-        digit_reader reader = read_digits(listed ? fr_to_integer(scalar) : scalar);
-        skip_digits(&reader, first_window * width + min(first_window, wider));
-        ROLLED for (uint window = first_window; window < end_window; window++) {
-            uint digit = next_digit(&reader, window, width, wider);
-            if (digit != ZERO_DIGIT) digit -= first_bucket(first_window, width, wider);
+        next = AT(scalars, list[min(i + step, count - 1)]);
+        fr biased = fr_add(fr_to_integer(scalar), bias);
+        ROLLED for (uint index = first_window; index < end_window; index++) {
+            window own = window_at(index, width, wider);
+            own.first_bucket -= window_at(first_window, width, wider).first_bucket;
+            uint digit = digit_of(biased, own);
             count_digit(counters, digit, log_bin);
-            digits[(window - first_window) * count + i] = digit;
+            digits[(index - first_window) * count + i] = digit;
         }
     }
     add_counters(bin_sizes, counters, bins);
@@ -107,14 +145,14 @@ KERNEL void count_scalars(GLOBAL uint *counts, VECTOR(scalars), uint count) {
 // For a fixed base whose table has a point for each bucket: one task for each scalar, which
 // adds up the table points that its digits name.
 KERNEL void table_tasks(GLOBAL task *tasks, GLOBAL uint *entries, GLOBAL tally *counts,
-                        GLOBAL const fr *scalars, uint count, uint width, uint wider, uint windows) {
+                        GLOBAL const fr *scalars, fr bias, uint count, uint width, uint wider, uint windows) {
     uint i = global_id();
     if (i >= count) return;
     if (i == 0) counts->tasks = count;
-    digit_reader reader = read_digits(fr_to_integer(scalars[i]));
+    fr biased = fr_add(fr_to_integer(scalars[i]), bias);
     task own = {PARTIAL | i, 0, i * windows, 0};
-    for (uint window = 0; window < windows; window++) {
-        uint digit = next_digit(&reader, window, width, wider);
+    for (uint index = 0; index < windows; index++) {
+        uint digit = digit_of(biased, window_at(index, width, wider));
         if (digit != ZERO_DIGIT) entries[own.first_entry + own.lengths++] = digit;
     }
     tasks[i] = own;

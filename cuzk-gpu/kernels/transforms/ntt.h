@@ -15,14 +15,15 @@
 #define TILE (1u << LOG_TILE)
 
 // Exponents are of the root of order 2^32, so that they wrap as a uint does. The table holds
-// its powers for each value of the high bits, in bit-reversed order, then for the low bits.
+// its powers for each value of the high bits, in bit-reversed order.
 #define HIGH_BITS 19
 #define LOW_MASK ((1u << (32 - HIGH_BITS)) - 1)
 
-// Then come the twiddles of a tile's blocks, for evaluation and then for interpolation, each as
-// `fr_mul_stored` takes it. Where only its negative can be stored so, NEGATIVE is set in the
-// top limb of the first multiple.
-#define BLOCK_ROOTS ((1u << HIGH_BITS) + LOW_MASK + 1)
+// Then come its powers for the low bits, and the twiddles of a tile's blocks, for evaluation and
+// then for interpolation. These are as `fr_mul_stored` takes them. Where only a root's negative
+// can be stored so, NEGATIVE is set in the top limb of the first multiple.
+#define LOW_ROOTS (1u << HIGH_BITS)
+#define BLOCK_ROOTS (LOW_ROOTS + 2 * (LOW_MASK + 1))
 
 // Halves of elements are stored apart, which keeps neighbouring threads on separate banks.
 typedef struct __attribute__((aligned(16))) { uint limb[FR_LIMBS / 2]; } half_fr;
@@ -62,16 +63,32 @@ INLINE uint address_of(ntt_pass pass, uint slot) {
     return (((matrix << pass.stages) + row) << pass.log_stride) + (column & ((1u << pass.log_stride) - 1));
 }
 
+INLINE uint is_negated(GLOBAL const fr *root) { return root->limb[FR_LIMBS - 1] / NEGATIVE; }
+
+INLINE fr times_root(fr a, GLOBAL const fr *root) {
+    fr shifted = root[0];
+    shifted.limb[FR_LIMBS - 1] &= ~NEGATIVE;
+    return fr_mul_stored(a, shifted, root[1]);
+}
+
 // `direction` is 1 or, for the inverse twiddle, -1.
-INLINE fr twiddled(fr a, GLOBAL const fr *roots, ntt_pass pass, uint slot, uint direction) {
-    if (pass.log_stride == 0 && !pass.coset) return a;
+INLINE fr twiddle(GLOBAL const fr *roots, ntt_pass pass, uint slot, uint direction) {
     uint log_size = pass.stages + pass.log_stride;
     uint frequency = reversed(slot >> pass.log_columns, pass.stages);
     uint column = column_of(pass, slot) & ((1u << pass.log_stride) - 1);
     uint exponent = direction * frequency * (2 * column + pass.coset) << (31 - log_size);
-    fr root = roots[reverse_bits(exponent & ~LOW_MASK)];
-    if (log_size + pass.coset > HIGH_BITS) root = fr_mul(root, roots[(1u << HIGH_BITS) + (exponent & LOW_MASK)]);
-    return fr_mul(a, root);
+    uint high = reverse_bits(exponent & ~LOW_MASK);
+    if (log_size + pass.coset <= HIGH_BITS) return roots[high];
+    // A high root's neighbour is its negative.
+    GLOBAL const fr *low = roots + LOW_ROOTS + 2 * (exponent & LOW_MASK);
+    return times_root(roots[high ^ is_negated(low)], low);
+}
+
+// The twiddle comes first. With the element loaded beside it, registers would spill.
+INLINE fr twiddled(LOCAL const half_fr *tile, GLOBAL const fr *roots, ntt_pass pass, uint slot, uint direction) {
+    if (pass.log_stride == 0 && !pass.coset) return tile_get(tile, slot);
+    fr root = twiddle(roots, pass, slot, direction);
+    return fr_mul(tile_get(tile, slot), root);
 }
 
 INLINE GLOBAL const fr *block_root(GLOBAL const fr *roots, uint block, bool inverse) {
@@ -80,13 +97,7 @@ INLINE GLOBAL const fr *block_root(GLOBAL const fr *roots, uint block, bool inve
 
 // The distance between a butterfly's ends if its twiddle is stored negated, and otherwise zero.
 // Swapping the ends makes up for the sign.
-INLINE uint swap_for(GLOBAL const fr *root, uint log_span) { return root->limb[FR_LIMBS - 1] / NEGATIVE << log_span; }
-
-INLINE fr times_root(fr a, GLOBAL const fr *root) {
-    fr shifted = root[0];
-    shifted.limb[FR_LIMBS - 1] &= ~NEGATIVE;
-    return fr_mul_stored(a, shifted, root[1]);
-}
+INLINE uint swap_for(GLOBAL const fr *root, uint log_span) { return is_negated(root) << log_span; }
 
 // A short vector is loaded over and over, so that no load waits for a branch.
 INLINE void load_tile(LOCAL half_fr *tile, VECTOR(data), ntt_pass pass, uint slots) {
@@ -151,7 +162,7 @@ void interpolate_pass(VECTOR(data), VECTOR(other), GLOBAL const fr *roots, uint 
     }
     interpolate_tile(tile, roots, pass.log_columns, log_tile);
     ROLLED for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) {
-        AT(data, address_of(pass, slot)) = twiddled(tile_get(tile, slot), roots, pass, slot, -1);
+        AT(data, address_of(pass, slot)) = twiddled(tile, roots, pass, slot, -1);
     }
 }
 
@@ -162,8 +173,9 @@ void evaluate_pass(VECTOR(data), GLOBAL const fr *roots, uint stages, uint log_s
     SHARED half_fr tile[2 * TILE];
     ntt_pass pass = {stages, log_stride, log_tile - stages, on_coset};
     uint slots = 1u << log_tile;
+    load_tile(tile, data_lower, data_upper, data_split, pass, slots);
     ROLLED for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) {
-        tile_set(tile, slot, twiddled(AT(data, address_of(pass, slot)), roots, pass, slot, 1));
+        tile_set(tile, slot, twiddled(tile, roots, pass, slot, 1));
     }
     evaluate_tile(tile, roots, pass.log_columns, log_tile);
     for (uint slot = local_id(); slot < slots; slot += GROUP_SIZE) AT(data, address_of(pass, slot)) = tile_get(tile, slot);

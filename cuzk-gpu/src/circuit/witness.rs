@@ -86,6 +86,22 @@ impl<D: Driver> DeviceWitness<D> {
             && workspace.holds(card.part_bytes(wide).into_iter().chain([bitmaps]).chain(quotient))
     }
 
+    /// The witnesses of a batch, all on the card if they fit in half of the room. Their windows
+    /// would be many small copies, during which the card waits.
+    pub(crate) fn for_pass(card: &Card<D>, batch: &[Self]) -> Result<Vec<Self>> {
+        let all = |z: &Self| 0..z.host.variables();
+        let bytes: usize = batch.iter().map(|z| z.upload_bytes(&all(z))).sum();
+        let fits = batch.len() > 1 && bytes <= card.memory.room() / 2;
+        let for_pass = |z: &Self| {
+            let resident = match fits && !card.options.force_streaming {
+                true => Some(z.window(card, &all(z))?),
+                false => z.resident.clone(),
+            };
+            Ok(Self { host: z.host.clone(), resident })
+        };
+        batch.iter().map(for_pass).collect()
+    }
+
     /// The memory that [`Self::window`] would take.
     pub(crate) fn upload_bytes(&self, variables: &Range<usize>) -> usize {
         match self.resident {

@@ -85,6 +85,7 @@ impl<D: Driver> Table<D> {
         let entries = &entries?;
         let counts = &card.memory.scratch(TALLY_BYTES)?;
         let scalars = &card.upload(as_limbs(scalars))?;
+        let bias = windows.bias();
         let Windows { count: windows, width, wider } = windows;
         let points = &self.points;
         let grid = Grid::Threads(count);
@@ -92,7 +93,7 @@ impl<D: Driver> Table<D> {
         // tasks name only partial sums.
         unsafe {
             let kernel =
-                TableTasks { tasks, entries, counts, scalars, count, width, wider, windows };
+                TableTasks { tasks, entries, counts, scalars, bias, count, width, wider, windows };
             card.launch(Queue::Main, Unit::Scalar, grid, kernel)?;
             let kernel = Accumulate {
                 buckets: sums,

@@ -14,11 +14,6 @@ use crate::scalars::check_count;
 
 /// So many points of either group fill a whole number of aligned blocks.
 pub(crate) const ALIGNED_POINTS: usize = ALIGNMENT / 32;
-/// The best size on an H100 for each of the two buffers that points stream through. Smaller
-/// ones leave the bus idle between chunks, and larger ones take their room from the buckets.
-const STREAM_BYTES: usize = 400 << 20;
-/// The same where points are added in pairs, which need several in a bucket.
-const PAIRED_STREAM_BYTES: usize = 600 << 20;
 /// The room that a sum should have for each point of a chunk: twice the least that it can do with.
 const ROOM_PER_POINT: usize = 32;
 /// A load looks whether the card is wanted each time that it has sent so much.
@@ -178,12 +173,12 @@ impl<D: Driver, G: Curve> Bases<D, G> {
         chunks
     }
 
-    /// Cuts the points into chunks, and takes the buffers that the streamed ones need.
-    pub(crate) fn pass<'a>(&'a self, card: &'a Card<D>) -> Result<Pass<'a, D, G>> {
+    /// Cuts the points into chunks, and takes two buffers for the streamed ones, of `best` bytes if
+    /// that suits the room.
+    pub(crate) fn pass<'a>(&'a self, card: &'a Card<D>, best: usize) -> Result<Pass<'a, D, G>> {
         self.grow(card, card.memory.touch(&self.cache))?;
         let _in_use = self.cache.pieces();
         let room = card.memory.room();
-        let best = if card.adds_in_pairs() { PAIRED_STREAM_BYTES } else { STREAM_BYTES };
         let size = chunk_limit(card, best.clamp(room / 12, room / 5) / G::POINT_BYTES);
         let cached = self.cached_chunks(room / ROOM_PER_POINT, size);
         let streamed =

@@ -78,7 +78,8 @@ impl<'a, D: Driver, G: Curve> Ones<'a, D, G> {
         })
     }
 
-    /// Notes the ones of the group's witness number `place`. The first clears the patterns.
+    /// Notes the ones of the group's witness number `place`, on the side queue. The first clears
+    /// the patterns.
     ///
     /// # Safety
     /// The window covers the span, which has no more members than planned for.
@@ -91,7 +92,7 @@ impl<'a, D: Driver, G: Curve> Ones<'a, D, G> {
     ) -> Result<()> {
         if place == 0 {
             self.card.zero(
-                Queue::Main,
+                Queue::Side,
                 &self.patterns,
                 0..size_of::<u32>() * span.members.len(),
             )?;
@@ -109,7 +110,7 @@ impl<'a, D: Driver, G: Curve> Ones<'a, D, G> {
         };
         // SAFETY: the caller's promise.
         unsafe {
-            self.card.launch(Queue::Main, Unit::Scalar, Grid::Threads(span.variables.len()), kernel)
+            self.card.launch(Queue::Side, Unit::Scalar, Grid::Threads(span.variables.len()), kernel)
         }
     }
 
@@ -124,7 +125,6 @@ impl<'a, D: Driver, G: Curve> Ones<'a, D, G> {
         within: Range<usize>,
         adder: &Adder<'_, D, G>,
     ) -> Result<()> {
-        self.card.order(Queue::Main, Queue::Side)?;
         let digits = Digits::Given {
             digits: &self.patterns,
             nothing: 0,

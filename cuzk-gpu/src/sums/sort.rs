@@ -18,7 +18,7 @@ use crate::kernels::bins::{
     BINNED_TERM_BYTES, CountBuckets, FillBins, FillBuckets, LOG_KEYS, PAIRED_RUN_BYTES, PlaceBins,
 };
 use crate::kernels::buckets::JoinSplits;
-use crate::kernels::digits::{CountDigits, CountGiven};
+use crate::kernels::digits::{CountGiven, CountListed, CountSliced};
 use crate::kernels::sort::{CountTasks, OrderTasks, WriteTasks};
 use crate::kernels::tasks::{MAX_TASK_LENGTH, SPLIT_BUCKET_BYTES, TALLY_BYTES};
 use crate::memory::{Region, footprint};
@@ -32,7 +32,7 @@ const TURN_BUCKETS: usize = 1 << 21;
 /// A bin should have at least so many terms, which is about a tile.
 const TERMS_PER_BIN: usize = 1 << 12;
 
-/// The groups that a sort runs on each compute unit. More would crowd out the adding.
+/// The groups that a sort runs on each compute unit, between the launches that add pairs.
 const SIDE_GROUPS: usize = 4;
 
 /// The terms of a sum. Term `i` has point `first_point + i`, unless there is a list of them.
@@ -44,11 +44,24 @@ pub(crate) struct Terms<'a, D: Driver> {
     pub digits: Digits<'a, D>,
 }
 
+impl<'a, D: Driver> Terms<'a, D> {
+    /// The terms in `chunk`, whose points these are.
+    pub fn sliced(
+        scalars: &'a Scalars<D>,
+        sliced: usize,
+        chunk: &Range<usize>,
+        points: &'a Region<D>,
+    ) -> Self {
+        let digits = Digits::Sliced { scalars, sliced, first: chunk.start };
+        Self { count: chunk.len(), points, first_point: 0, list: None, digits }
+    }
+}
+
 pub(crate) enum Digits<'a, D: Driver> {
-    /// Of scalars in a row from `first` on, whose limbs are taken as integers.
-    OfLimbs { scalars: &'a Scalars<D>, first: usize },
+    /// Of scalars in a row from `first` on. `slice_scalars` has had so many, for the plan's windows.
+    Sliced { scalars: &'a Scalars<D>, sliced: usize, first: usize },
     /// Of the scalars at these places.
-    OfValues { scalars: &'a Scalars<D>, places: &'a Region<D> },
+    Listed { scalars: &'a Scalars<D>, places: &'a Region<D> },
     /// For a single window, as `count_given` in digits.h takes them.
     Given { digits: &'a Region<D>, nothing: usize, log_run: usize, bits: usize },
 }
@@ -301,9 +314,13 @@ impl<'a, D: Driver> Sorter<'a, D> {
         let buckets = slots.len();
         let limit = plan.task_length;
         let rounds = plan.pairing.rounds;
-        // The first sort has the card to itself.
-        let groups_per_unit =
-            if other.in_use_until.is_some() { SIDE_GROUPS } else { 3 * SIDE_GROUPS };
+        let groups_per_unit = match (&other.in_use_until, rounds) {
+            // The first sort has the card to itself.
+            (None, _) => 3 * SIDE_GROUPS,
+            // One group leaves `accumulate` the registers that keep the multipliers busy.
+            (Some(_), 0) => 1,
+            (Some(_), _) => SIDE_GROUPS,
+        };
         let cut =
             Bins::new(buckets, terms.count * turn.len(), groups_per_unit * card.compute_units());
         let Bins { bins, log_bin, groups } = cut;
@@ -391,9 +408,48 @@ impl<'a, D: Driver> Sorter<'a, D> {
         let digits = &self.lanes[0].job.entries;
         let bin_sizes = &self.bin_sizes;
         let count = terms.count;
-        let (scalars, places, first_scalar) = match terms.digits {
-            Digits::OfLimbs { scalars, first } => (scalars, None, first),
-            Digits::OfValues { scalars, places } => (scalars, Some(places), 0),
+        let Range { start: first_window, end: end_window } = turn.clone();
+        let grid = Grid::Groups(groups);
+        match terms.digits {
+            Digits::Sliced { scalars, sliced, first: first_scalar } => {
+                let kernel = CountSliced {
+                    digits,
+                    bin_sizes,
+                    scalars,
+                    sliced,
+                    first_scalar,
+                    count,
+                    width,
+                    wider,
+                    first_window,
+                    end_window,
+                    bins,
+                    log_bin,
+                    groups,
+                };
+                // SAFETY: the caller's promise.
+                unsafe { self.launch(grid, kernel) }
+            }
+            Digits::Listed { scalars, places: list } => {
+                let bias = self.plan.windows.bias();
+                let kernel = CountListed {
+                    digits,
+                    bin_sizes,
+                    scalars,
+                    list,
+                    bias,
+                    count,
+                    width,
+                    wider,
+                    first_window,
+                    end_window,
+                    bins,
+                    log_bin,
+                    groups,
+                };
+                // SAFETY: the caller's promise.
+                unsafe { self.launch(grid, kernel) }
+            }
             Digits::Given { digits: given, nothing, log_run, bits } => {
                 let kernel = CountGiven {
                     digits,
@@ -408,27 +464,9 @@ impl<'a, D: Driver> Sorter<'a, D> {
                     groups,
                 };
                 // SAFETY: the caller's promise.
-                return unsafe { self.launch(Grid::Groups(groups), kernel) };
+                unsafe { self.launch(grid, kernel) }
             }
-        };
-        let kernel = CountDigits {
-            digits,
-            bin_sizes,
-            scalars,
-            list: places.unwrap_or(digits),
-            listed: places.is_some(),
-            first_scalar,
-            count,
-            width,
-            wider,
-            first_window: turn.start,
-            end_window: turn.end,
-            bins,
-            log_bin,
-            groups,
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.launch(Grid::Groups(groups), kernel) }
+        }
     }
 
     /// # Safety

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-/// Scalars are negated to fit 254 bits, and signed digits need one more.
+use blstrs::Scalar;
+
+use crate::scalars::from_limbs;
+
 const BITS: usize = 255;
 
 /// Costs in additions of an affine point, which take 0.37 ns in G1 on an H100. Folding takes
@@ -48,6 +51,17 @@ impl Windows {
 
     pub fn bits(&self, window: usize) -> usize {
         self.width + usize::from(window < self.wider)
+    }
+
+    /// The scalar whose limbs have the top bit of each window set.
+    pub fn bias(&self) -> Scalar {
+        let mut limbs = [0; 4];
+        let mut end = 0;
+        for window in 0..self.count {
+            end += self.bits(window);
+            limbs[(end - 1) / 64] |= 1 << ((end - 1) % 64);
+        }
+        from_limbs(limbs)
     }
 
     pub fn first_bucket(&self, window: usize) -> usize {

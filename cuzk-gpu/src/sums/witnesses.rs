@@ -18,8 +18,10 @@ use crate::driver::{Driver, Queue, Unit};
 use crate::kernels::witness::SelectWide;
 use crate::memory::Region;
 
-/// The lists and the window of a span take at most this share of the room.
+/// The lists and the windows of a span take at most this share of the room.
 const SPAN_SHARE: usize = 4;
+/// Each witness has few terms in a chunk, so chunks are larger than those of a vector's sum.
+const STREAM_BYTES: usize = 1200 << 20;
 /// A pattern, the two words of a binned term, and an entry in each of two lanes.
 const BYTES_PER_MEMBER: usize = 5 * size_of::<u32>();
 
@@ -42,7 +44,7 @@ fn spans<D: Driver>(
 ) -> Vec<Span> {
     let variables =
         position_of(selection, members.start)..position_of(selection, members.end - 1) + 1;
-    let window_bytes = witnesses.iter().map(|z| z.upload_bytes(&variables)).max().unwrap_or(0);
+    let window_bytes = witnesses.iter().map(|z| z.upload_bytes(&variables)).sum();
     if members.len() > 1 && BYTES_PER_MEMBER * members.len() + window_bytes > budget {
         let middle = members.start.midpoint(members.end);
         let halves = [members.start..middle, middle..members.end];
@@ -72,8 +74,9 @@ pub(crate) fn witness_sums<D: Driver, G: Curve>(
             bases.count()
         )));
     }
+    let witnesses = &DeviceWitness::for_pass(card, witnesses)?[..];
     let members = Members::upload(card, selection)?;
-    let pass = bases.pass(card)?;
+    let pass = bases.pass(card, STREAM_BYTES)?;
     let room = card.memory.room();
     let cut = |chunk: &Range<usize>| spans(selection, witnesses, chunk.clone(), room / SPAN_SHARE);
     let chunks: Vec<_> = pass.chunks().map(cut).collect();
@@ -113,11 +116,15 @@ pub(crate) fn witness_sums<D: Driver, G: Curve>(
 
     let visit = |number: usize, chunk: &Range<usize>, points: &Region<D>| {
         for span in &chunks[number] {
+            // An upload waits for the work before it, and the next chunk's points wait for the
+            // upload. So all come first, and the points then travel while the card works.
+            let window = |z: &DeviceWitness<D>| z.window(card, &span.variables);
+            let windows = witnesses.iter().map(window).collect::<Result<Vec<_>>>()?;
+            card.order(Queue::Main, Queue::Side)?;
             for (index, group) in groups.iter().enumerate() {
                 for z in group.clone() {
-                    let window = witnesses[z].window(card, &span.variables)?;
-                    let digits =
-                        Digits::OfValues { scalars: &window.values, places: &lists.values };
+                    let window = &windows[z];
+                    let digits = Digits::Listed { scalars: &window.values, places: &lists.values };
                     let terms = Terms {
                         count: span.wide[z],
                         points,
@@ -128,9 +135,8 @@ pub(crate) fn witness_sums<D: Driver, G: Curve>(
                     // SAFETY: the window covers the span, whose members are among the chunk's
                     // points, and the lists and plans are for the largest span.
                     unsafe {
-                        lists.select(card, &members, &window, span, chunk.start)?;
-                        card.order(Queue::Main, Queue::Side)?;
-                        ones.mark(&members, &window, span, z - group.start)?;
+                        lists.select(card, &members, window, span, chunk.start)?;
+                        ones.mark(&members, window, span, z - group.start)?;
                         sorter.add(&terms, &adder, &sums[z])?;
                     }
                 }
@@ -160,6 +166,8 @@ impl<D: Driver> Lists<D> {
         Ok(Self { points: list(terms)?, values: list(terms)?, listed: list(1)? })
     }
 
+    /// Fills the lists, on the side queue.
+    ///
     /// # Safety
     /// The window covers the span, and the lists have room for its terms.
     unsafe fn select(
@@ -172,7 +180,7 @@ impl<D: Driver> Lists<D> {
     ) -> Result<()> {
         let Self { points, values, listed } = self;
         let Range { start: first, end } = span.variables.clone();
-        card.zero(Queue::Main, listed, 0..size_of::<u32>())?;
+        card.zero(Queue::Side, listed, 0..size_of::<u32>())?;
         let kernel = SelectWide {
             points,
             values,
@@ -190,7 +198,7 @@ impl<D: Driver> Lists<D> {
         // SAFETY: the caller's promise.
         unsafe {
             card.launch(
-                Queue::Main,
+                Queue::Side,
                 Unit::Scalar,
                 Grid::Threads(end.div_ceil(64) - first / 64),
                 kernel,

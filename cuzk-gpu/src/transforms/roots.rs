@@ -13,8 +13,7 @@ type Limbs = [u64; 4];
 
 pub(super) fn table() -> Vec<Limbs> {
     let high = reversed_powers(root_of_unity(HIGH_BITS as u32), HIGH_BITS);
-    let low = geometric_series(Scalar::ONE, Scalar::ROOT_OF_UNITY, 1 << (32 - HIGH_BITS));
-    high.iter().chain(&low).map(limbs).chain(block_roots().flatten()).collect()
+    high.iter().map(limbs).chain(stored_roots().flatten()).collect()
 }
 
 /// The first 2^bits powers of `root`, in bit-reversed order.
@@ -23,12 +22,11 @@ fn reversed_powers(root: Scalar, bits: usize) -> Vec<Scalar> {
     (0..1u32 << bits).map(|index| powers[(index.reverse_bits() >> (32 - bits)) as usize]).collect()
 }
 
-fn block_roots() -> impl Iterator<Item = [Limbs; 2]> {
+fn stored_roots() -> impl Iterator<Item = [Limbs; 2]> {
+    let low = geometric_series(Scalar::ONE, Scalar::ROOT_OF_UNITY, 1 << (32 - HIGH_BITS));
     let root = root_of_unity(LOG_TILE as u32);
-    [root, inverse(root)]
-        .into_iter()
-        .flat_map(|root| reversed_powers(root, LOG_TILE - 1))
-        .map(stored)
+    let blocks = [root, inverse(root)].map(|root| reversed_powers(root, LOG_TILE - 1));
+    low.into_iter().chain(blocks.concat()).map(stored)
 }
 
 /// The two multiples of a root and those of its negative add up to twice the modulus, so the
@@ -56,7 +54,7 @@ mod tests {
     #[test]
     fn every_stored_root_is_small_enough_and_one_is_not_negated() {
         let top_of_modulus = bytemuck::cast::<_, Limbs>((-Scalar::ONE).to_bytes_le())[3];
-        assert!(block_roots().all(|multiples| size(multiples) + 1 < top_of_modulus));
+        assert!(stored_roots().all(|multiples| size(multiples) + 1 < top_of_modulus));
         // The kernels skip the product for block 0, but not the swap.
         assert_eq!(stored(Scalar::ONE), [[0, 0, 1, 0], limbs(&Scalar::ONE)]);
     }

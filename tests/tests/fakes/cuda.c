@@ -76,6 +76,10 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
     return 0;
 }
 int cuFuncGetAttribute(int *value, int attribute, void *function) { IN_CONTEXT; *value = 32; return 0; }
+int cuFuncSetAttribute(void *function, int attribute, int value) {
+    IN_CONTEXT;
+    return value < -1 || value > 100 ? 1 : 0;
+}
 int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                    unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,
                    unsigned **parameters, void **extra) {

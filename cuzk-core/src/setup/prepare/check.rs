@@ -35,7 +35,7 @@ pub(super) fn is_derived_from<B: Backend>(
     let n = shape.domain_size();
     let sum = |points: &Points<G1>, scalars: &[Scalar]| {
         let scalars = backend.write(scalars)?;
-        backend.msm(&backend.load_bases(points.clone(), &|| true)?, &scalars)
+        backend.msm(&backend.load_bases(points.clone(), &|| true)?, scalars)
     };
 
     let mut z = random_scalars(shape.variables());
