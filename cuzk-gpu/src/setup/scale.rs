@@ -17,7 +17,8 @@ use crate::scalars::check_count;
 use crate::sums::adding::Adder;
 use crate::sums::bases::{ALIGNED_POINTS, decode_all};
 use crate::sums::buckets::{Buckets, xyzz_bytes};
-use crate::sums::sort::{Digits, Load, SortPlan, Sorter, Terms};
+use crate::sums::plan::{Load, SortPlan};
+use crate::sums::sort::{Digits, Sorter, Terms};
 use crate::sums::windows::Windows;
 
 /// The magnitude of BLS12-381's parameter. The scalar modulus is `z^4 - z^2 + 1`.

@@ -12,7 +12,8 @@ use cuzk_core::backend::Curve;
 
 use super::adding::{Adder, adder_bytes};
 use super::buckets::{Buckets, xyzz_bytes};
-use super::sort::{Digits, Load, SortPlan, Sorter, Terms};
+use super::plan::{Load, SortPlan};
+use super::sort::{Digits, Sorter, Terms};
 use super::windows::Windows;
 use super::witnesses::Span;
 use crate::card::{Card, Grid};
