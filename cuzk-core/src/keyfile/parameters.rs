@@ -110,12 +110,7 @@ impl Parameters {
         draft.finish().map(drop)
     }
 
-    /// The file behind the key, unless it was made in memory.
-    pub fn path(&self) -> Option<&Path> {
-        self.storage.path()
-    }
-
-    /// That file as it was when it was opened.
+    /// The key's file as it was when it was opened, unless the key was made in memory.
     #[doc(hidden)]
     pub fn stamp(&self) -> Option<FileStamp> {
         self.storage.stamp()

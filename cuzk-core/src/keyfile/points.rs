@@ -21,6 +21,7 @@ const DROP_BEHIND_BYTES: usize = 128 << 20;
 /// The page cache keeps a large page that a dropped range only partly covers.
 const LARGEST_PAGE_BYTES: usize = 4 << 20;
 const CHECKED_AT_ONCE: usize = 1 << 16;
+const ON_CURVE: &str = "on the curve";
 
 /// Uncompressed points that have not been decoded or checked. Holding them keeps the key open.
 #[derive(Clone)]
@@ -69,7 +70,7 @@ impl<G: Curve> Points<G> {
 
     /// The error for a point that is badly encoded or not on the curve.
     pub fn damaged_at(&self, index: usize) -> Error {
-        self.fault_at(index, "on the curve")
+        self.fault_at(index, ON_CURVE)
     }
 
     fn fault_at(&self, index: usize, place: &str) -> Error {
@@ -98,28 +99,26 @@ impl<G: Curve> Points<G> {
 
     /// Names the first point that is not on the curve.
     pub(crate) fn check_on_curve(&self) -> Result<()> {
-        let first_bad = self.find(|point| decode::<G>(point).is_none())?;
-        first_bad.map_or(Ok(()), |index| Err(self.damaged_at(index)))
+        self.check_each(ON_CURVE, |point| decode::<G>(point).is_some())
     }
 
     /// Names the first point that is damaged or outside the prime-order subgroup.
     pub(crate) fn check_subgroup(&self) -> Result<()> {
-        let is_outside = |point: &[u8]| {
-            decode::<G>(point).is_none()
-                || G::Affine::from_uncompressed(&encoding::<G>(point)).is_none().into()
-        };
-        let first_bad = self.find(is_outside)?;
-        first_bad.map_or(Ok(()), |index| Err(self.fault_at(index, "in the curve's subgroup")))
+        self.check_each("in the curve's subgroup", |point| {
+            decode::<G>(point).is_some()
+                && G::Affine::from_uncompressed(&encoding::<G>(point)).is_some().into()
+        })
     }
 
-    fn find(&self, is_bad: impl Fn(&[u8]) -> bool + Sync) -> Result<Option<usize>> {
+    fn check_each(&self, place: &str, is_there: impl Fn(&[u8]) -> bool + Sync) -> Result<()> {
         for first in (0..self.count()).step_by(CHECKED_AT_ONCE) {
             let bytes = self.to_vec(first..self.count().min(first + CHECKED_AT_ONCE))?;
-            if let Some(index) = bytes.par_chunks(G::POINT_BYTES).position_first(&is_bad) {
-                return Ok(Some(first + index));
+            let points = bytes.par_chunks(G::POINT_BYTES);
+            if let Some(index) = points.position_first(|point| !is_there(point)) {
+                return Err(self.fault_at(first + index, place));
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     /// These points' bytes.

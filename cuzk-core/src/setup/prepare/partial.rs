@@ -95,14 +95,14 @@ impl Partial {
 
     /// Notes that `steps` steps are done, once all that they wrote is safe from a power cut.
     pub fn record(&self, steps: u64) -> Result<()> {
-        self.sync()?;
-        self.write_header(Header::new(self.identity, steps, [0; 32]))?;
-        // Later steps overwrite the inputs of these, which must then never be run again.
-        self.sync()
+        self.write_header(steps, [0; 32])
     }
 
-    fn write_header(&self, header: Header) -> Result<()> {
-        self.write_bytes(0, bytemuck::bytes_of(&header))
+    fn write_header(&self, steps: u64, sum: [u8; 32]) -> Result<()> {
+        self.sync()?;
+        self.write_bytes(0, bytemuck::bytes_of(&Header::new(self.identity, steps, sum)))?;
+        // Later steps overwrite the inputs of these, which must then never be run again.
+        self.sync()
     }
 
     fn sync(&self) -> Result<()> {
@@ -118,10 +118,7 @@ impl Partial {
     pub fn lists(&self) -> Result<[Points<G1>; 2]> {
         let storage = match &self.medium {
             Medium::File { partial, .. } => Storage::open(partial)?,
-            Medium::Memory(bytes) => {
-                let bytes = bytes.read();
-                Storage::in_memory(bytes[..self.whole_len()].to_vec())
-            }
+            Medium::Memory(bytes) => Storage::in_memory(bytes.read()[..self.whole_len()].to_vec()),
         };
         Ok(self.identity.lists(&Arc::new(storage)))
     }
@@ -133,9 +130,7 @@ impl Partial {
     /// Cuts off the scratch space, and puts the prepared key in its place.
     pub fn finish(self) -> Result<Source> {
         let sum = checksum(self.identity.points(), |offset, out| self.read_bytes(offset, out))?;
-        self.sync()?;
-        self.write_header(Header::new(self.identity, WHOLE, sum))?;
-        self.sync()?;
+        self.write_header(WHOLE, sum)?;
         let len = self.whole_len();
         match self.medium {
             Medium::File { file, partial, destination } => {
