@@ -25,19 +25,8 @@ impl<B: Backend, G: Curve> Query<B, G> {
         backend.placement(&self.bases)
     }
 
-    /// Keeps as much of the streamed part in the page cache as `room` allows, and takes that
-    /// from `room`. Gives the bytes that each pass must then read from the disk.
-    ///
-    /// Left to itself, the cache would drop each page just before the next pass wanted it.
     pub fn claim_cache(&self, backend: &B, room: &mut u64) -> u64 {
-        if !self.points.is_on_disk() {
-            return 0;
-        }
-        let streamed = self.placement(backend).streamed_bytes;
-        self.points.cache_only_last(usize::try_from(*room).unwrap_or(usize::MAX));
-        let cached = streamed.min(*room);
-        *room -= cached;
-        streamed - cached
+        self.points.claim_cache(self.placement(backend).streamed_bytes, room)
     }
 }
 

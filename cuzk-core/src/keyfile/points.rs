@@ -132,13 +132,19 @@ impl<G: Curve> Points<G> {
         self.storage.path()
     }
 
-    pub(crate) fn is_on_disk(&self) -> bool {
-        self.storage.is_on_disk()
-    }
-
-    /// Lets only the last `bytes` stay in the page cache once they are read.
-    pub(crate) fn cache_only_last(&self, bytes: usize) {
-        self.uncached.store(self.range.len().saturating_sub(bytes), Ordering::Relaxed);
+    /// Keeps as much of the last `streamed` bytes in the page cache as `room` allows, and takes that
+    /// from `room`. Gives the bytes that each pass must then read from the disk.
+    ///
+    /// Left to itself, the cache would drop each page just before the next pass wanted it.
+    pub(crate) fn claim_cache(&self, streamed: u64, room: &mut u64) -> u64 {
+        if !self.storage.is_on_disk() {
+            return 0;
+        }
+        let uncached = (self.range.len() as u64).saturating_sub(*room);
+        self.uncached.store(uncached as usize, Ordering::Relaxed);
+        let cached = streamed.min(*room);
+        *room -= cached;
+        streamed - cached
     }
 }
 
