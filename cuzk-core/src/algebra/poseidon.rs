@@ -3,6 +3,7 @@
 mod matrix;
 mod schedule;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use blstrs::Scalar;
@@ -23,7 +24,7 @@ pub struct Poseidon {
     /// What each round adds to the state.
     keys: Vec<Vec<Scalar>>,
     matrix: Matrix,
-    schedules: Mutex<Vec<(Radix, Arc<Schedule>)>>,
+    schedules: Mutex<HashMap<Radix, Arc<Schedule>>>,
 }
 
 impl Poseidon {
@@ -73,12 +74,7 @@ impl Poseidon {
     /// The same hash in a quarter of the arithmetic. It is derived once for each `radix`.
     pub fn schedule(&self, radix: Radix) -> Arc<Schedule> {
         let mut schedules = self.schedules.lock();
-        if let Some((_, schedule)) = schedules.iter().find(|(known, _)| *known == radix) {
-            return schedule.clone();
-        }
-        let schedule = Arc::new(Schedule::derive(self, radix));
-        schedules.push((radix, schedule.clone()));
-        schedule
+        schedules.entry(radix).or_insert_with(|| Arc::new(Schedule::derive(self, radix))).clone()
     }
 }
 

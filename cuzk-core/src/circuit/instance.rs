@@ -30,7 +30,7 @@ impl<C: Circuit<Scalar>> Instance for C {
     }
 
     fn constraint_name(self, row: usize) -> Option<String> {
-        path_of(self, row)
+        path_of(row, |cs| self.synthesize(cs))
     }
 }
 

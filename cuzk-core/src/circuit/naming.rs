@@ -1,18 +1,21 @@
 //! Finds a constraint's name by running its circuit again, so that good proofs pay nothing for names.
 
-use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
+use bellperson::{ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
 
-/// The namespaces and name of constraint `row`, as in `round 200/cube`.
-pub(crate) fn path_of(circuit: impl Circuit<Scalar>, row: usize) -> Option<String> {
+/// The namespaces and name of constraint `row` of those that `synthesize` makes, as in `round 200/cube`.
+pub(super) fn path_of(
+    row: usize,
+    synthesize: impl FnOnce(&mut Finder) -> Result<(), SynthesisError>,
+) -> Option<String> {
     let mut finder =
         Finder { rows_to_go: Some(row), inputs: 1, aux: 0, namespaces: Vec::new(), path: None };
     // The finder stops the circuit with an error once it has the name.
-    let _ = circuit.synthesize(&mut finder);
+    let _ = synthesize(&mut finder);
     finder.path
 }
 
-struct Finder {
+pub(super) struct Finder {
     rows_to_go: Option<usize>,
     inputs: usize,
     aux: usize,

@@ -100,7 +100,7 @@ impl<B: Blocks> Instance for Repeated<B> {
     }
 
     fn constraint_name(self, row: usize) -> Option<String> {
-        path_of(self.written_out(), row)
+        self.written_out().constraint_name(row)
     }
 }
 
@@ -118,20 +118,11 @@ fn check_alike<B: Blocks>(
         return Err(wrong(&cause));
     }
     let Some(row) = first.first_difference(start.rows, &other, relink) else { return Ok(()) };
-    let name = path_of(Alone::<B>(block), row).unwrap_or_default();
+    let name = path_of(row, |cs| B::block(cs, block)).unwrap_or_default();
     Err(wrong(&format!(
         "`block {copy}/{name}` differs from block 0's; list in `links` each variable of the header \
          that changes from block to block, and make a constant that changes into such a variable"
     )))
-}
-
-/// One block, for the names of its constraints.
-struct Alone<'a, B: Blocks>(&'a B::Block);
-
-impl<B: Blocks> Circuit<Scalar> for Alone<'_, B> {
-    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
-        B::block(cs, self.0)
-    }
 }
 
 /// For each variable that the first block reads, the one that another block reads in its place.

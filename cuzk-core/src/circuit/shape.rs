@@ -211,17 +211,8 @@ impl Shape {
         Selection::new(bitmap)
     }
 
-    /// The variables that are not inputs. A key's L query has a point for each.
-    pub(crate) fn auxiliaries(&self) -> Selection {
-        self.variables_from(self.inputs)
-    }
-
-    /// Every variable. A prepared key's L has a point for each.
-    pub(crate) fn all_variables(&self) -> Selection {
-        self.variables_from(0)
-    }
-
-    fn variables_from(&self, first: usize) -> Selection {
+    /// A key's L query has a point for each variable after the inputs, and a prepared key's for all.
+    pub(crate) fn variables_from(&self, first: usize) -> Selection {
         let mut bitmap = Bitmap::zeros(first);
         while bitmap.len() < self.variables {
             bitmap.push(u64::MAX, (self.variables - bitmap.len()).min(64));

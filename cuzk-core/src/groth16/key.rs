@@ -51,8 +51,8 @@ impl<B: Backend> HAndL<B> {
     ) -> Result<Self> {
         let plain = parameters.queries();
         let (h, l, in_l) = match &prepared {
-            Some(prepared) => (prepared.u.clone(), prepared.l.clone(), shape.all_variables()),
-            None => (plain.h, plain.l, shape.auxiliaries()),
+            Some(prepared) => (prepared.u.clone(), prepared.l.clone(), shape.variables_from(0)),
+            None => (plain.h, plain.l, shape.variables_from(shape.inputs())),
         };
         let h = Query::load(backend, h, stop)?;
         let l = Query::load(backend, l, stop)?;

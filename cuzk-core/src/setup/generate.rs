@@ -97,9 +97,7 @@ struct Writer<'a, B> {
 
 impl<'a, B: Backend> Writer<'a, B> {
     fn take(&mut self, len: usize) -> &'a mut [u8] {
-        let (taken, rest) = std::mem::take(&mut self.rest).split_at_mut(len);
-        self.rest = rest;
-        taken
+        self.rest.split_off_mut(..len).expect("the key was sized for its lists")
     }
 
     fn advance(&self, bytes: usize) {

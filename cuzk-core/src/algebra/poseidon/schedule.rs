@@ -9,7 +9,7 @@ use super::{Matrix, Poseidon, s_box};
 use crate::algebra::inverse;
 
 /// The powers of two that a backend's Montgomery arithmetic divides by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Radix {
     /// It holds `x` as the integer `x * 2^product_bits`, and so divides each product by that.
     pub product_bits: u64,
