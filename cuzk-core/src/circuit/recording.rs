@@ -168,6 +168,21 @@ impl Recording {
         Ok(Shape { inputs, variables, coefficients: self.coefficients.values, sections })
     }
 
+    /// Numbers that overflow here belong to a circuit that `repeat` refuses as too large.
+    fn push_row(&mut self, row: [&LinearCombination<Scalar>; 3]) {
+        for (matrix, combination) in self.matrices.iter_mut().zip(row) {
+            let inputs =
+                combination.iter_inputs().map(|(&input, value)| (Term::LINK | input as u32, value));
+            let aux = combination.iter_aux().map(|(&aux, value)| (aux as u32, value));
+            // A variable whose coefficients cancel gets no point in the key.
+            for (column, value) in inputs.chain(aux).filter(|(_, value)| **value != Scalar::ZERO) {
+                matrix.terms.push(Term { column, coefficient: self.coefficients.index(value) });
+            }
+            matrix.offsets.push(matrix.terms.len() as u32);
+        }
+        self.extent.rows += 1;
+    }
+
     /// Takes away the rows from `row` on.
     fn split_off(&mut self, row: usize) -> [SparseRows; 3] {
         self.matrices.each_mut().map(|matrix| {
@@ -309,22 +324,5 @@ impl ConstraintSystem<Scalar> for Recording {
         self.extent.rows += other.extent.rows;
         self.extent.inputs += other.extent.inputs.saturating_sub(1);
         self.extent.aux += other.extent.aux;
-    }
-}
-
-impl Recording {
-    /// Numbers that overflow here belong to a circuit that `repeat` refuses as too large.
-    fn push_row(&mut self, row: [&LinearCombination<Scalar>; 3]) {
-        for (matrix, combination) in self.matrices.iter_mut().zip(row) {
-            let inputs =
-                combination.iter_inputs().map(|(&input, value)| (Term::LINK | input as u32, value));
-            let aux = combination.iter_aux().map(|(&aux, value)| (aux as u32, value));
-            // A variable whose coefficients cancel gets no point in the key.
-            for (column, value) in inputs.chain(aux).filter(|(_, value)| **value != Scalar::ZERO) {
-                matrix.terms.push(Term { column, coefficient: self.coefficients.index(value) });
-            }
-            matrix.offsets.push(matrix.terms.len() as u32);
-        }
-        self.extent.rows += 1;
     }
 }
