@@ -4,6 +4,7 @@
 use bellperson::{Circuit, ConstraintSystem, LinearCombination, SynthesisError, Variable};
 use blstrs::Scalar;
 use cuzk_core::{Error, Extent, Recording, Result, Shape};
+use ff::Field;
 
 /// A circuit's header and first block.
 pub(crate) struct FirstBlock {
@@ -15,8 +16,14 @@ pub(crate) struct FirstBlock {
 impl FirstBlock {
     /// `namespaces` are those that the gadgets open at the start of the first and second blocks.
     pub fn record(circuit: impl Circuit<Scalar>, namespaces: [&str; 2]) -> Result<Self> {
-        let mut marks = Vec::new();
-        let recording = Recording::of(CutShort { circuit, namespaces, marks: &mut marks })?;
+        let mut watcher =
+            Watcher { recording: Recording::new(), namespaces, marks: Vec::new(), depth: 0 };
+        watcher.alloc_input(|| "one", || Ok(Scalar::ONE))?;
+        let outcome = circuit.synthesize(&mut watcher);
+        if !watcher.is_done() {
+            outcome?;
+        }
+        let Watcher { recording, marks, .. } = watcher;
         match marks[..] {
             [start, end] if end == recording.extent() => Ok(Self { recording, start }),
             _ => Err(Error::Input(format!(
@@ -33,81 +40,50 @@ impl FirstBlock {
     }
 }
 
-/// `circuit`, stopped at the first allocation of its second block.
-struct CutShort<'a, C> {
-    circuit: C,
+/// Records a circuit, and marks how far it had come at each of `namespaces`. It stops the circuit
+/// at the first allocation after the last of them.
+struct Watcher<'a> {
+    recording: Recording,
     namespaces: [&'a str; 2],
-    marks: &'a mut Vec<Extent>,
-}
-
-impl<C: Circuit<Scalar>> Circuit<Scalar> for CutShort<'_, C> {
-    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
-        let Self { circuit, namespaces, marks } = self;
-        let extent = Extent { inputs: 1, ..Extent::default() };
-        let mut watcher = Watcher { inner: cs, namespaces, marks, extent, depth: 0 };
-        let outcome = circuit.synthesize(&mut watcher);
-        if watcher.is_done() { Ok(()) } else { outcome }
-    }
-}
-
-/// Passes a circuit on to `inner`, and marks how far it had come at each of `namespaces`.
-struct Watcher<'a, CS> {
-    inner: &'a mut CS,
-    namespaces: [&'a str; 2],
-    marks: &'a mut Vec<Extent>,
-    extent: Extent,
+    marks: Vec<Extent>,
     depth: usize,
 }
 
-impl<CS> Watcher<'_, CS> {
+impl Watcher<'_> {
     fn is_done(&self) -> bool {
         self.marks.len() == self.namespaces.len()
     }
 }
 
-impl<CS: ConstraintSystem<Scalar>> ConstraintSystem<Scalar> for Watcher<'_, CS> {
+/// A recording reads no names or values, so it is given blank ones.
+impl ConstraintSystem<Scalar> for Watcher<'_> {
     type Root = Self;
 
-    fn alloc<F, A, AR>(&mut self, name: A, value: F) -> Result<Variable, SynthesisError>
-    where
-        F: FnOnce() -> Result<Scalar, SynthesisError>,
-        A: FnOnce() -> AR,
-        AR: Into<String>,
-    {
+    fn alloc<F, A, AR>(&mut self, _: A, _: F) -> Result<Variable, SynthesisError> {
         if self.is_done() {
             return Err(SynthesisError::AssignmentMissing);
         }
-        self.extent.aux += 1;
-        self.inner.alloc(name, value)
+        self.recording.alloc(|| "", || Ok(Scalar::ZERO))
     }
 
-    fn alloc_input<F, A, AR>(&mut self, name: A, value: F) -> Result<Variable, SynthesisError>
-    where
-        F: FnOnce() -> Result<Scalar, SynthesisError>,
-        A: FnOnce() -> AR,
-        AR: Into<String>,
-    {
-        self.extent.inputs += 1;
-        self.inner.alloc_input(name, value)
+    fn alloc_input<F, A, AR>(&mut self, _: A, _: F) -> Result<Variable, SynthesisError> {
+        self.recording.alloc_input(|| "", || Ok(Scalar::ZERO))
     }
 
-    fn enforce<A, AR, LA, LB, LC>(&mut self, name: A, a: LA, b: LB, c: LC)
+    fn enforce<A, AR, LA, LB, LC>(&mut self, _: A, a: LA, b: LB, c: LC)
     where
-        A: FnOnce() -> AR,
-        AR: Into<String>,
         LA: FnOnce(LinearCombination<Scalar>) -> LinearCombination<Scalar>,
         LB: FnOnce(LinearCombination<Scalar>) -> LinearCombination<Scalar>,
         LC: FnOnce(LinearCombination<Scalar>) -> LinearCombination<Scalar>,
     {
-        self.extent.rows += 1;
-        self.inner.enforce(name, a, b, c);
+        self.recording.enforce(|| "", a, b, c);
     }
 
     fn push_namespace<NR: Into<String>, N: FnOnce() -> NR>(&mut self, name: N) {
         self.depth += 1;
         // Blocks start near the top, and formatting the millions of deeper names would be slow.
         if self.depth <= 2 && self.namespaces.get(self.marks.len()) == Some(&&*name().into()) {
-            self.marks.push(self.extent);
+            self.marks.push(self.recording.extent());
         }
     }
 
