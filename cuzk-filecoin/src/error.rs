@@ -49,6 +49,10 @@ impl From<cuzk_batch::Error> for ProofError {
 }
 
 impl ProofError {
+    pub(crate) fn input(cause: impl Into<String>) -> Self {
+        Self::Input(Error::Input(cause.into()))
+    }
+
     /// Where the fault lies.
     pub fn blame(&self) -> Blame {
         match self {

@@ -81,15 +81,10 @@ impl<'a> Outline<'a> {
 }
 
 /// The `lotus-bench` wrapper around the JSON of commit phase 1.
-pub(crate) fn wrap(commit_output: &[u8], sector_num: u64, sector_size: u64) -> Vec<u8> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Wrapper<'a> {
-        sector_num: u64,
-        phase1_out: Base64<'a>,
-        sector_size: u64,
-    }
-    to_json(&Wrapper { sector_num, phase1_out: Base64::encode(commit_output), sector_size })
+pub(crate) fn wrap(commit_output: &[u8], sector: u64, size: u64) -> Vec<u8> {
+    // Base64 has nothing that JSON escapes.
+    let output = BASE64_STANDARD.encode(commit_output);
+    format!(r#"{{"SectorNum":{sector},"Phase1Out":"{output}","SectorSize":{size}}}"#).into_bytes()
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {

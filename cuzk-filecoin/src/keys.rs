@@ -193,7 +193,6 @@ impl KeyFolder {
         let mut draft = tempfile::NamedTempFile::with_prefix_in(".cuzk-", &self.path)?;
         draft.write_all(bytes)?;
         // Keys are public, and temporary files are not.
-        #[cfg(unix)]
         draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
         draft.as_file().sync_all()?;
         match draft.persist_noclobber(path) {
@@ -244,7 +243,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(unix)]
     fn a_production_folder_is_refused_under_any_name() {
         let root = tempfile::tempdir().unwrap();
         let production = root.path().join("production");

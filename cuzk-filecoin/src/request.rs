@@ -89,11 +89,6 @@ impl Request {
         self.0.circuit()
     }
 
-    /// See [`CircuitId::witness_bytes`].
-    pub fn witness_bytes(&self) -> u64 {
-        self.circuit().witness_bytes()
-    }
-
     /// For each partition, the public inputs that Filecoin's library derives.
     pub fn public_inputs(&self) -> &[Vec<Scalar>] {
         self.0.public_inputs()

@@ -42,21 +42,15 @@ impl Edition {
 }
 
 pub struct KeyStore {
-    source: Source,
+    folder: KeyFolder,
+    allow_development: bool,
     editions: Mutex<BTreeMap<CircuitId, Edition>>,
     srs: OnceLock<Arc<Srs>>,
 }
 
-#[derive(Clone)]
-struct Source {
-    folder: KeyFolder,
-    allow_development: bool,
-}
-
 impl KeyStore {
     pub fn new(folder: KeyFolder) -> Self {
-        let source = Source { folder, allow_development: false };
-        Self { source, editions: Mutex::default(), srs: OnceLock::new() }
+        Self { folder, allow_development: false, editions: Mutex::default(), srs: OnceLock::new() }
     }
 
     /// A store with no folder, for keys that are given to [`KeyStore::pin`].
@@ -64,9 +58,8 @@ impl KeyStore {
         Self::new(KeyFolder::new(""))
     }
 
-    pub fn allowing_development(mut self, is_allowed: bool) -> Self {
-        self.source.allow_development = is_allowed;
-        self
+    pub fn allowing_development(self, allow_development: bool) -> Self {
+        Self { allow_development, ..self }
     }
 
     /// Uses `key`, and `srs` if there is one, in place of the folder's.
@@ -76,20 +69,22 @@ impl KeyStore {
     }
 
     pub fn folder(&self) -> &KeyFolder {
-        &self.source.folder
+        &self.folder
     }
 
     pub fn stamp(&self, id: CircuitId) -> Stamp {
-        self.source.stamp(id)
+        let folder = &self.folder;
+        [folder.params_path(id), folder.vk_path(id), folder.prepared_path(id)]
+            .map(|path| FileStamp::at(&path))
     }
 
     pub fn open(&self, id: CircuitId) -> Result<(Parameters, Provenance)> {
-        self.source.open(id)
+        self.vet(&id.to_string(), self.folder.open(id))
     }
 
     /// The present edition. It does not touch the disk, which may not answer.
     pub fn get(&self, id: CircuitId) -> Edition {
-        self.editions.lock().entry(id).or_insert_with(|| self.source.edition(id)).clone()
+        self.editions.lock().entry(id).or_insert_with(|| self.edition(id)).clone()
     }
 
     /// Starts a new edition if the files have changed since the present one was loaded.
@@ -97,7 +92,7 @@ impl KeyStore {
         if let Some(edition) = self.editions.lock().get_mut(&id)
             && edition.is_older_than(stamp)
         {
-            *edition = self.source.edition(id);
+            *edition = self.edition(id);
         }
     }
 
@@ -114,13 +109,11 @@ impl KeyStore {
         if let Some(srs) = self.srs.get() {
             return Ok(srs.clone());
         }
-        let (srs, provenance) = self.source.vet("aggregation", self.source.folder.srs())?;
+        let (srs, provenance) = self.vet("aggregation", self.folder.srs())?;
         provenance.warning().inspect(|warning| warn!("aggregation SRS: {warning}"));
         Ok(self.srs.get_or_init(|| Arc::new(srs)).clone())
     }
-}
 
-impl Source {
     fn vet<T>(&self, what: &str, opened: Result<(T, Provenance)>) -> Result<(T, Provenance)> {
         let opened = opened?;
         if opened.1 != Provenance::Official && !self.allow_development {
@@ -133,18 +126,9 @@ impl Source {
         Ok(opened)
     }
 
-    fn stamp(&self, id: CircuitId) -> Stamp {
-        let folder = &self.folder;
-        [folder.params_path(id), folder.vk_path(id), folder.prepared_path(id)]
-            .map(|path| FileStamp::at(&path))
-    }
-
-    fn open(&self, id: CircuitId) -> Result<(Parameters, Provenance)> {
-        self.vet(&id.to_string(), self.folder.open(id))
-    }
-
     fn edition(&self, id: CircuitId) -> Edition {
-        let source = self.clone();
+        // The key may outlive this store, so it is opened through another like it.
+        let source = Self::new(self.folder.clone()).allowing_development(self.allow_development);
         let loaded = Arc::<Mutex<_>>::default();
         let same_loaded = loaded.clone();
         let parameters = move || {

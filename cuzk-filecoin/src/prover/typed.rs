@@ -48,8 +48,9 @@ impl FilecoinProver {
         prover_id: ProverId,
         sector_id: SectorId,
     ) -> Result<SealCommitPhase2Output, ProofError> {
-        let miner_id = miner_of(prover_id)
-            .ok_or_else(|| wrong("the prover id is not a miner's actor id in LEB128".to_owned()))?;
+        let miner_id = miner_of(prover_id).ok_or_else(|| {
+            ProofError::input("the prover id is not a miner's actor id in LEB128")
+        })?;
         let submission = Submission {
             miner_id,
             sector_number: sector_id.into(),
@@ -140,10 +141,12 @@ impl FilecoinProver {
         let count = vanilla_proofs.len();
         let most = proof.sector_count();
         if count > most {
-            return Err(wrong(format!("a partition has at most {most} sectors, not {count}")));
+            return Err(ProofError::input(format!(
+                "a partition has at most {most} sectors, not {count}"
+            )));
         }
         let first_partition = u32::try_from(partition_index)
-            .map_err(|_| wrong(format!("there is no partition {partition_index}")))?;
+            .map_err(|_| ProofError::input(format!("there is no partition {partition_index}")))?;
         let task =
             PostTask { first_partition, ..task(PoStType::Window, proof, randomness, prover_id)? };
         task.prove(self, vanilla_proofs.to_vec()).map(PartitionSnarkProof)
@@ -170,13 +173,9 @@ fn task(
     prover_id: ProverId,
 ) -> Result<PostTask, ProofError> {
     if proof.typ() != wanted {
-        return Err(wrong(format!("{proof:?} is not a {wanted:?}PoSt")));
+        return Err(ProofError::input(format!("{proof:?} is not a {wanted:?}PoSt")));
     }
     // No PoSt depends on its prover.
     let miner = miner_of(prover_id).unwrap_or_default();
     Ok(PostTask { proof, miner, randomness: *randomness, first_partition: 0 })
-}
-
-fn wrong(cause: String) -> ProofError {
-    ProofError::Input(Error::Input(cause))
 }

@@ -11,11 +11,10 @@ use parking_lot::Mutex;
 
 use super::mounts::Mounts;
 use super::{
-    Failure, Outage, Place, Replica, Reply, SectorReader, Source, Symptom, Trouble, sound,
+    Failure, Outage, Place, PostTask, Question, Replica, Reply, SectorReader, Source, Symptom,
+    Trouble, sound,
 };
 use crate::ProofError;
-use crate::sectors::PostTask;
-use crate::sectors::Question;
 
 struct Files<'a> {
     questions: &'a [Question],

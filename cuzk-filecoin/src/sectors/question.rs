@@ -1,14 +1,13 @@
 //! What a PoSt asks of one sector, and the check of an answer.
 
 use blstrs::Scalar;
-use filecoin_proofs_api::RegisteredPoStProof;
 
-use super::{Evidence, Failure};
-use crate::input::{self, Checked, Node};
+use super::{Evidence, Failure, PostTask};
+use crate::input::{self, Node};
 use crate::merkle::{MerkleProof, Tree};
 use crate::post::wire::{Openings, SectorProof};
 use crate::post::{self, Challenger};
-use crate::{CircuitId, Kind, file};
+use crate::{CircuitId, Kind, ProofError, file};
 
 #[derive(Clone)]
 pub struct Question {
@@ -18,26 +17,24 @@ pub struct Question {
     leaves: Vec<u64>,
 }
 
-impl Question {
-    /// For `sectors` with these numbers and commitments, which fill partitions from `first` on.
-    pub(crate) fn all(
-        kind: Kind,
-        proof: RegisteredPoStProof,
-        randomness: &Node,
-        first: u32,
-        sectors: &[(u64, Node)],
-    ) -> Checked<Vec<Self>> {
-        let first = if kind == Kind::WindowPost { first } else { 0 };
-        let challenger = Challenger::new(proof, post::randomness(randomness)?, first);
-        let question = |(position, &(sector, comm_r))| Self {
-            circuit: CircuitId::numbered(kind, proof as usize),
+impl PostTask {
+    /// What is asked of the `sectors` with these numbers and commitments, in ascending order.
+    pub fn questions(&self, sectors: &[(u64, Node)]) -> Result<Vec<Question>, ProofError> {
+        self.check_sectors(sectors.len(), sectors.iter().map(|sector| sector.0))?;
+        let randomness = post::randomness(&self.randomness).map_err(ProofError::input)?;
+        let first = if self.kind() == Kind::WindowPost { self.first_partition } else { 0 };
+        let challenger = Challenger::new(self.proof, randomness, first);
+        let question = |(position, &(sector, comm_r))| Question {
+            circuit: CircuitId::numbered(self.kind(), self.proof as usize),
             sector,
             comm_r,
             leaves: challenger.leaves(position, sector),
         };
         Ok(sectors.iter().enumerate().map(question).collect())
     }
+}
 
+impl Question {
     pub fn sector(&self) -> u64 {
         self.sector
     }

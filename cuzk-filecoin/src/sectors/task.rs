@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
-use cuzk_core::Error;
 use filecoin_proofs_api::{ChallengeSeed, PoStType, RegisteredPoStProof};
 
-use super::Question;
 use crate::{Kind, ProofError, Submission, post};
 
 /// Enough to keep a device busy. Each holds its vanilla proofs twice over while it waits.
@@ -27,13 +25,6 @@ pub struct PostTask {
 }
 
 impl PostTask {
-    /// What is asked of the `sectors` with these numbers and commitments, in ascending order.
-    pub fn questions(&self, sectors: &[(u64, [u8; 32])]) -> Result<Vec<Question>, ProofError> {
-        self.check_sectors(sectors.len(), sectors.iter().map(|sector| sector.0))?;
-        Question::all(self.kind(), self.proof, &self.randomness, self.first_partition, sectors)
-            .map_err(|cause| ProofError::Input(Error::Input(cause)))
-    }
-
     /// After this the proof is of no use: a block's epoch is over, or a deadline has closed.
     pub fn time_to_read(&self) -> Duration {
         match self.proof.typ() {
@@ -59,7 +50,7 @@ impl PostTask {
         })
     }
 
-    fn kind(&self) -> Kind {
+    pub(super) fn kind(&self) -> Kind {
         match self.proof.typ() {
             PoStType::Winning => Kind::WinningPost,
             PoStType::Window => Kind::WindowPost,
@@ -78,7 +69,7 @@ impl PostTask {
         }
     }
 
-    fn check_sectors(
+    pub(super) fn check_sectors(
         &self,
         count: usize,
         numbers: impl Iterator<Item = u64>,
@@ -93,7 +84,7 @@ impl PostTask {
             }
             _ => return Ok(()),
         };
-        Err(ProofError::Input(Error::Input(cause.to_owned())))
+        Err(ProofError::input(cause))
     }
 
     fn partitions(&self, sectors: Vec<Vec<u8>>) -> Result<Vec<Submission>, ProofError> {

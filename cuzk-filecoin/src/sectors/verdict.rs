@@ -21,7 +21,8 @@ pub struct Trouble(pub String);
 pub type Finding = Result<Vec<u8>, Evidence>;
 
 /// Why one read of one copy gave no proof.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum Failure {
     /// The copy is bad.
     Evidence(Evidence),
@@ -34,7 +35,7 @@ pub enum Failure {
 }
 
 /// Where a copy of a sector is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Place {
     /// A storage server's URL, or a mount. Reads in flight are limited for each.
     pub server: String,
@@ -72,16 +73,6 @@ impl Trouble {
 impl From<Trouble> for ProofError {
     fn from(Trouble(cause): Trouble) -> Self {
         Self::Storage(cause)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::Evidence(Evidence(cause))
-        | Self::Suspect(cause)
-        | Self::NoContact(cause)
-        | Self::Trouble(Trouble(cause))) = self;
-        f.write_str(cause)
     }
 }
 

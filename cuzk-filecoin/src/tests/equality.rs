@@ -20,7 +20,7 @@ fn assert_same_witness(file: &[u8]) -> Witness {
         panic!("{circuit}: {fast:?} and {plain:?} first differ at {differs:?}");
     }
     let bytes = fast.bytes() as u64;
-    let estimate = request.witness_bytes();
+    let estimate = circuit.witness_bytes();
     assert!((bytes..bytes * 5 / 4).contains(&estimate), "{circuit}: {estimate} for {bytes}");
     fast
 }

@@ -29,7 +29,7 @@ const HEAD_START: Duration = Duration::from_secs(10);
 /// server that has stopped from one whose turns are all taken by a few sectors that hang.
 const SCOUTS: usize = 24;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Limits {
     /// How long a store may be silent or failing.
     pub silence: Duration,

@@ -22,6 +22,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(15);
 /// The pause after a round, and between attempts at a store in trouble.
 const PAUSE: Duration = Duration::from_millis(500);
 
+#[derive(Default)]
 pub(super) struct Visit {
     pub place: Place,
     /// How many reads may be in flight. Failures narrow it, since the load may be their cause.
@@ -51,6 +52,7 @@ struct Record {
 }
 
 /// Failures with no good read between them.
+#[derive(Default)]
 struct Streak {
     since: Time,
     until: Time,
@@ -61,22 +63,7 @@ struct Streak {
 
 impl Visit {
     pub fn new(place: Place, limits: Limits) -> Self {
-        Self {
-            place,
-            window: limits.per_server,
-            last_read: 0,
-            last_heard: Time::ZERO,
-            limits,
-            queue: VecDeque::new(),
-            suspects: Vec::new(),
-            on_trial: None,
-            records: HashMap::new(),
-            proved: VecDeque::new(),
-            is_flaky: false,
-            paused_until: Time::ZERO,
-            streak: None,
-            silent_reads: 0,
-        }
+        Self { place, window: limits.per_server, limits, ..Self::default() }
     }
 
     pub fn enqueue(&mut self, sector: usize) {
@@ -196,14 +183,7 @@ impl Visit {
 
     /// Gives a symptom if the streak has now lasted for the limit.
     fn extend_streak(&mut self, now: Time, failure: &Failure) -> Option<Symptom> {
-        let begun = Streak {
-            since: now,
-            until: now,
-            reads: 0,
-            last_cause: String::new(),
-            last_trouble: None,
-        };
-        let streak = self.streak.get_or_insert(begun);
+        let streak = self.streak.get_or_insert(Streak { since: now, ..Streak::default() });
         streak.until = now;
         streak.reads += 1;
         streak.last_cause = failure.to_string();
