@@ -4,7 +4,7 @@ use blstrs::Scalar;
 use cuzk_core::{Error, Relation, Result, Shape};
 use ff::Field;
 
-use crate::sparse::{StripedTree, seeded_rng};
+use crate::sparse::{random_stripes, seeded_rng};
 use crate::{CircuitId, Kind, porep, post, snap};
 
 impl Relation for CircuitId {
@@ -39,8 +39,8 @@ pub fn fixture(id: CircuitId, miner: u64, sector: u64) -> Result<Vec<u8>> {
     let mut rng = seeded_rng(id, miner, sector);
     match id.kind() {
         Kind::Porep => {
-            let data = StripedTree::random_stripes(id.data_tree(), &mut rng);
-            porep::fixture(id, miner, sector, data, &mut rng)
+            let data = random_stripes(id.data_tree(), &mut rng);
+            porep::fixture(id, miner, sector, &data, &mut rng)
         }
         Kind::WinningPost | Kind::WindowPost => {
             post::fixture(id, id.post_proof(), 0, miner, sector, &mut rng)
@@ -55,6 +55,6 @@ pub fn cc_fixture(id: CircuitId, miner: u64, sector: u64) -> Result<Vec<u8>> {
     if id.kind() != Kind::Porep {
         return Err(Error::Input(format!("only porep has a fixture with no data (CC), not {id}")));
     }
-    porep::fixture(id, miner, sector, vec![Scalar::ZERO], &mut seeded_rng(id, miner, sector))
+    porep::fixture(id, miner, sector, &[Scalar::ZERO], &mut seeded_rng(id, miner, sector))
         .map_err(Error::Input)
 }

@@ -13,7 +13,7 @@ use super::wire::{Challenge, Column, ColumnProof, CommitOutput, Labeling, Replic
 use super::{PARENTS, Seal, challenged_nodes, parent_labels, setup};
 use crate::gadgets::poseidon::{Poseidon, commitment};
 use crate::input::{Checked, Node};
-use crate::sparse::{Openable, SparseTree, StripedTree, random_node, sha256_of};
+use crate::sparse::{SparseTree, random_node, sha256_of};
 use crate::{CircuitId, file};
 
 /// The labels of some nodes, layer by layer.
@@ -24,11 +24,11 @@ pub(crate) fn fixture(
     id: CircuitId,
     miner: u64,
     sector: u64,
-    data: Vec<Scalar>,
+    data: &[Scalar],
     rng: &mut ChaCha8Rng,
 ) -> Checked<Vec<u8>> {
     let layers = setup(id).num_layers;
-    let data = StripedTree::new(id.data_tree(), data);
+    let data = SparseTree::striped(id.data_tree(), data, rng);
     let proof = id.seal_proof();
     let comm_d = data.root().to_bytes_le();
     let (ticket, seed) = rng.r#gen();

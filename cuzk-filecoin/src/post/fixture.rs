@@ -10,7 +10,7 @@ use super::Challenger;
 use super::wire::{Openings, SectorProof};
 use crate::gadgets::poseidon::commitment;
 use crate::input::Checked;
-use crate::sparse::{Openable, SparseTree, random_node};
+use crate::sparse::{SparseTree, random_node};
 use crate::{CircuitId, Submission, file};
 
 pub(crate) fn fixture(

@@ -5,7 +5,6 @@
 //! for each 4 GiB of a larger sector. A file's rows run upwards and end in its own root. The lowest
 //! rows are discarded, so they are hashed again from the leaves around each challenge.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -14,16 +13,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use blstrs::Scalar;
-use cuzk_core::Error;
 use ff::PrimeField;
 use filecoin_proofs_api::{PrivateReplicaInfo, RegisteredPoStProof};
 
 use super::{Evidence, Failure, Trouble};
 use crate::ProofError;
 use crate::gadgets::poseidon::Poseidon;
-use crate::merkle::Tree;
 use crate::sectors::Question;
-use crate::sparse::Openable;
+use crate::sparse::SparseTree;
 
 const NODE_BYTES: u64 = 32;
 const ARITY: usize = 8;
@@ -40,12 +37,6 @@ pub struct Replica {
     pub comm_r: [u8; 32],
     pub cache: PathBuf,
     pub file: PathBuf,
-}
-
-/// The nodes that the challenged paths need, by height and position.
-struct Paths {
-    tree: Tree,
-    nodes: BTreeMap<(usize, u64), Scalar>,
 }
 
 /// An open file, whose errors say who is to blame.
@@ -72,7 +63,7 @@ impl Replica {
         let tree = question.tree();
         let height = tree.levels().len().min(MAX_FILE_HEIGHT);
         let files = 1 << (tree.node_bits as usize - 3 * height);
-        let mut paths = Paths { tree, nodes: BTreeMap::new() };
+        let mut paths = SparseTree::empty(tree);
         let mut discards = Vec::new();
         let mut roots = Vec::new();
         for index in 0..files {
@@ -105,7 +96,7 @@ fn kept_nodes(height: usize, discard: usize) -> u64 {
     ((1 << (3 * (height - discard))) - 1) / 7
 }
 
-impl Paths {
+impl SparseTree {
     /// Reads the family of each of `leaf`'s ancestors that a file has, below its root.
     fn read_rows(
         &mut self,
@@ -134,22 +125,6 @@ impl Paths {
             first /= arity as u64;
             self.keep(height, first, &row);
         }
-    }
-
-    fn keep(&mut self, height: usize, first: u64, row: &[Scalar]) {
-        for (position, &node) in (first..).zip(row) {
-            self.nodes.entry((height, position)).or_insert(node);
-        }
-    }
-}
-
-impl Openable for Paths {
-    fn tree(&self) -> Tree {
-        self.tree
-    }
-
-    fn node(&self, height: usize, position: u64) -> Scalar {
-        self.nodes[&(height, position)]
     }
 }
 
@@ -215,7 +190,7 @@ impl Replica {
         let is_same = |Self { comm_r, cache, file }: &Self| {
             PrivateReplicaInfo::new(proof, *comm_r, cache.clone(), file.clone()) == *info
         };
-        let wrong = || ProofError::Input(Error::Input(format!("{text} is not for {proof:?}")));
+        let wrong = || ProofError::input(format!("{text} is not for {proof:?}"));
         Self::parse(&text).filter(is_same).ok_or_else(wrong)
     }
 

@@ -4,33 +4,30 @@
 use blstrs::Scalar;
 use ff::Field;
 use rand_chacha::ChaCha8Rng;
-use storage_proofs_update::constants::h_default;
 
 use super::wire::{ChallengeProof, PartitionProof};
 use super::witness::below_apex;
-use super::{Commitments, params};
-use crate::gadgets::poseidon::{Poseidon, commitment};
-use crate::sparse::{Openable, StripedTree};
+use super::{Commitments, factors, params};
+use crate::gadgets::poseidon::commitment;
+use crate::sparse::{SparseTree, random_stripes};
 use crate::{CircuitId, Kind, Submission, file};
 
 pub(crate) fn fixture(id: CircuitId, miner: u64, rng: &mut ChaCha8Rng) -> Vec<u8> {
     let params = params(id);
     let tree = id.replica_tree();
     let comm_c = Scalar::random(&mut *rng);
-    let old_stripes = StripedTree::random_stripes(tree, rng);
-    let data_stripes = StripedTree::random_stripes(tree, rng);
-    let old = StripedTree::new(tree, old_stripes.clone());
-    let data = StripedTree::new(id.data_tree(), data_stripes.clone());
+    let old_stripes = random_stripes(tree, rng);
+    let data_stripes = random_stripes(tree, rng);
+    let old = SparseTree::striped(tree, &old_stripes, rng);
+    let data = SparseTree::striped(id.data_tree(), &data_stripes, rng);
     let comm_r_old = commitment(comm_c, old.root());
     let comm_d_new = data.root();
 
-    let phi = Poseidon::randomness().hash(&[comm_d_new, comm_r_old]);
-    let stripes_per_region = old_stripes.len() >> h_default(params.sector_nodes);
-    let encode = |stripe: usize| {
-        let region = Scalar::from((stripe / stripes_per_region) as u64);
-        old_stripes[stripe] + data_stripes[stripe] * Poseidon::randomness().hash(&[phi, region])
-    };
-    let new = StripedTree::new(tree, (0..old_stripes.len()).map(encode).collect());
+    let factors = factors(params.sector_nodes, comm_d_new, comm_r_old);
+    let stripes_per_factor = old_stripes.len() / factors.len();
+    let encode = |at: usize| old_stripes[at] + data_stripes[at] * factors[at / stripes_per_factor];
+    let new_stripes: Vec<_> = (0..old_stripes.len()).map(encode).collect();
+    let new = SparseTree::striped(tree, &new_stripes, rng);
     let public = Commitments { comm_r_old, comm_d_new, comm_r_new: commitment(comm_c, new.root()) };
 
     let answer = |node| ChallengeProof {

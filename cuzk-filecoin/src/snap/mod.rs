@@ -15,6 +15,7 @@ pub(crate) use self::fixture::fixture;
 use self::witness::Digests;
 pub(crate) use self::witness::variables;
 use crate::circuit::with_tree;
+use crate::gadgets::poseidon::Poseidon;
 use crate::input::{self, Checked};
 use crate::merkle::Opening;
 use crate::shape::FirstBlock;
@@ -40,6 +41,13 @@ pub(crate) fn shape(id: CircuitId) -> Result<Shape> {
     first.repeat(params.challenge_count, |copy, aux| {
         if first_bits.contains(&aux) { aux + digests.offset(copy) - digests.offset(0) } else { aux }
     })
+}
+
+/// What the data is multiplied by, in each of some equal stretches of a sector's `nodes`.
+pub(crate) fn factors(nodes: usize, comm_d_new: Scalar, comm_r_old: Scalar) -> Vec<Scalar> {
+    let phi = Poseidon::randomness().hash(&[comm_d_new, comm_r_old]);
+    let rho = |stretch: u64| Poseidon::randomness().hash(&[phi, stretch.into()]);
+    (0..1 << h_default(nodes)).map(rho).collect()
 }
 
 /// What the chain knows of an update.

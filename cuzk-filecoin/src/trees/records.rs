@@ -7,7 +7,6 @@ use std::path::Path;
 use blstrs::Scalar;
 use cuzk_core::backend::Node;
 use cuzk_core::{Error, Result};
-use ff::PrimeField;
 use filecoin_proofs::StoreConfig;
 use serde::{Deserialize, Serialize};
 
@@ -41,10 +40,6 @@ impl Roots {
     pub fn comm_r(self) -> Result<Scalar> {
         let scalar = |node| input::scalar("p_aux", node).map_err(Error::Input);
         Ok(commitment(scalar(&self.comm_c)?, scalar(&self.comm_r_last)?))
-    }
-
-    pub fn comm_r_bytes(self) -> Result<Node> {
-        self.comm_r().map(|comm_r| comm_r.to_repr())
     }
 }
 

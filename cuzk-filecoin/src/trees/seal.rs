@@ -86,7 +86,7 @@ impl TreeBuilder {
         let (comm_r_last, r_files) = tree_r.finish()?;
         let roots = Roots { comm_c, comm_r_last };
         publish(cache, c_files.into_iter().chain(r_files).chain([t_aux, roots.draft(cache)?]))?;
-        roots.comm_r_bytes()
+        Ok(roots.comm_r()?.to_bytes_le())
     }
 }
 

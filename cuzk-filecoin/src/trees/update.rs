@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
-use blstrs::Scalar;
 use cuzk_core::{Error, Result};
 use filecoin_proofs::pieces::compute_comm_d;
 use filecoin_proofs::types::EmptySectorUpdateEncoded;
 use filecoin_proofs::{PieceInfo, SectorSize};
-use storage_proofs_update::constants::h_default;
 
 use super::TreeBuilder;
 use super::data_tree::DataTree;
@@ -15,8 +13,7 @@ use super::encoding::encode_all;
 use super::files::{NodeFile, is_same, publish};
 use super::layout::{self, Layout, TREE_D};
 use super::records::{Roots, Stores};
-use crate::gadgets::poseidon::Poseidon;
-use crate::input;
+use crate::{input, snap};
 
 /// The arguments of `empty_sector_update_encode_into` in `filecoin-proofs-api`.
 #[derive(Clone, Debug)]
@@ -48,7 +45,8 @@ impl TreeBuilder {
                 Error::Input(format!("the pieces are wrong: {}", input::quote(cause)))
             })?;
         let old_roots = Roots::read(old_cache)?;
-        let factors = factors(layout, &comm_d_new, old_roots)?;
+        let data_root = input::scalar("comm_d", &comm_d_new).map_err(Error::Input)?;
+        let factors = snap::factors(layout.nodes, data_root, old_roots.comm_r()?);
         let stores = Stores::read(layout, old_cache)?;
         let key = [NodeFile::for_reading(&update.old_replica)?.holding(layout.nodes)?];
         let data = NodeFile::for_reading(&update.data)?.holding_at_least(layout.nodes)?;
@@ -75,7 +73,7 @@ impl TreeBuilder {
         let (comm_r_last_new, files) = tree_r.finish()?;
         let roots = Roots { comm_r_last: comm_r_last_new, ..old_roots };
         publish(new_cache, files.into_iter().chain([t_aux, roots.draft(new_cache)?]))?;
-        let comm_r_new = roots.comm_r_bytes()?;
+        let comm_r_new = roots.comm_r()?.to_bytes_le();
         Ok(EmptySectorUpdateEncoded { comm_r_new, comm_r_last_new, comm_d_new })
     }
 }
@@ -94,12 +92,4 @@ impl Update {
             None => Ok(()),
         }
     }
-}
-
-/// What the data is multiplied by, in each of some equal stretches of the sector.
-fn factors(layout: Layout, comm_d_new: &[u8; 32], old_roots: Roots) -> Result<Vec<Scalar>> {
-    let comm_d_new = input::scalar("comm_d", comm_d_new).map_err(Error::Input)?;
-    let phi = Poseidon::randomness().hash(&[comm_d_new, old_roots.comm_r()?]);
-    let rho = |stretch: u64| Poseidon::randomness().hash(&[phi, stretch.into()]);
-    Ok((0..1 << h_default(layout.nodes)).map(rho).collect())
 }
