@@ -1,15 +1,12 @@
 //! The methods of Lotus's worker API that a miner calls.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::sync::Arc;
 
 use anyhow::Result;
 use cuzk_filecoin::Kind;
-use jsonrpsee::RpcModule;
-use jsonrpsee::types::{ErrorObjectOwned, Params};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use jsonrpsee::types::{ErrorCode, ErrorObject, Request};
+use serde_json::{Value, from_str, json};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
@@ -17,7 +14,7 @@ use crate::journal::Method;
 use crate::offers::{Offers, Role};
 use crate::post::{Call, skipped};
 use crate::sealing::{SEAL_PROOFS, Sealing};
-use crate::wire::{WindowPostResult, brief};
+use crate::wire::{PostProof, brief};
 use crate::worker::Worker;
 
 /// 1.7.0. The miner wants the first two numbers to be its own.
@@ -26,65 +23,11 @@ const API_VERSION: u32 = 1 << 16 | 7 << 8;
 /// others are made to wait here.
 const WINDOW_POSTS_AT_ONCE: usize = 2;
 
-/// One role of the worker.
 pub struct Api {
-    role: Role,
-    worker: Arc<Worker>,
-    offers: Arc<Offers>,
+    pub worker: Arc<Worker>,
+    pub offers: Arc<Offers>,
+    sealing: Arc<Sealing>,
     window_turns: Semaphore,
-}
-
-pub fn module(
-    role: Role,
-    worker: &Arc<Worker>,
-    offers: &Arc<Offers>,
-    sealing: &Arc<Sealing>,
-) -> Result<RpcModule<Api>> {
-    let window_turns = Semaphore::new(WINDOW_POSTS_AT_ONCE);
-    let mut module =
-        RpcModule::new(Api { role, worker: worker.clone(), offers: offers.clone(), window_turns });
-    module.register_method("Filecoin.Version", |_, _, _| API_VERSION)?;
-    module.register_method("Filecoin.Session", |_, api, _| {
-        api.offers.session(api.role).map_err(failure)
-    })?;
-    module.register_method("Filecoin.Info", |_, api, _| api.info())?;
-    module.register_method("Filecoin.TaskTypes", |_, api, _| api.task_types())?;
-    module.register_method("Filecoin.Paths", |_, _, _| json!([]))?;
-    match role {
-        Role::Sealing => {
-            for (name, method) in [
-                ("Filecoin.SealCommit2", Method::SealCommit2),
-                ("Filecoin.ProveReplicaUpdate2", Method::ProveReplicaUpdate2),
-            ] {
-                let sealing = sealing.clone();
-                module.register_method(name, move |params, _, _| {
-                    let params = params.as_str().unwrap_or_default().as_bytes();
-                    block_in_place(|| sealing.accept(method, params)).map_err(failure)
-                })?;
-            }
-        }
-        Role::WindowPost => {
-            module.register_async_method(
-                "Filecoin.GenerateWindowPoSt",
-                |params, api, _| async move { api.window_post(&params).await.map_err(failure) },
-            )?;
-        }
-        Role::WinningPost => {
-            module.register_async_method(
-                "Filecoin.GenerateWinningPoSt",
-                |params, api, _| async move { api.winning_post(&params).await.map_err(failure) },
-            )?;
-        }
-    }
-    Ok(module)
-}
-
-fn failure(cause: impl Display) -> ErrorObjectOwned {
-    ErrorObjectOwned::owned(1, brief(cause), None::<()>)
-}
-
-fn parse<T: DeserializeOwned>(params: &Params) -> Result<T> {
-    Ok(serde_json::from_str(params.as_str().unwrap_or("[]"))?)
 }
 
 fn task_name(kind: Kind) -> &'static str {
@@ -97,15 +40,47 @@ fn task_name(kind: Kind) -> &'static str {
 }
 
 impl Api {
-    fn task_types(&self) -> Value {
-        let kinds = self.offers.offered(self.role).into_iter();
+    pub fn new(worker: Arc<Worker>, offers: Arc<Offers>, sealing: Arc<Sealing>) -> Self {
+        Self { worker, offers, sealing, window_turns: Semaphore::new(WINDOW_POSTS_AT_ONCE) }
+    }
+
+    /// The JSON-RPC reply to a call of one of the worker's roles.
+    pub async fn reply(&self, role: Role, call: &Request<'_>) -> Value {
+        let params = call.params.as_ref().map_or("[]", |params| params.get());
+        let error = match self.result(role, &call.method, params).await {
+            Ok(Some(result)) => return json!({ "jsonrpc": "2.0", "id": call.id, "result": result }),
+            Ok(None) => ErrorCode::MethodNotFound.into(),
+            Err(cause) => ErrorObject::owned(1, brief(cause), None::<()>),
+        };
+        json!({ "jsonrpc": "2.0", "id": call.id, "error": error })
+    }
+
+    /// Gives `None` if the role has no such method.
+    async fn result(&self, role: Role, method: &str, params: &str) -> Result<Option<Value>> {
+        let accept = |method| block_in_place(|| self.sealing.accept(method, params.as_bytes()));
+        Ok(Some(match (role, method.strip_prefix("Filecoin.").unwrap_or_default()) {
+            (_, "Version") => json!(API_VERSION),
+            (_, "Session") => json!(self.offers.session(role)?),
+            (_, "Info") => self.info(role),
+            (_, "TaskTypes") => self.task_types(role),
+            (_, "Paths") => json!([]),
+            (Role::Sealing, "SealCommit2") => json!(accept(Method::SealCommit2)?),
+            (Role::Sealing, "ProveReplicaUpdate2") => json!(accept(Method::ProveReplicaUpdate2)?),
+            (Role::WindowPost, "GenerateWindowPoSt") => self.window_post(params).await?,
+            (Role::WinningPost, "GenerateWinningPoSt") => self.winning_post(params).await?,
+            _ => return Ok(None),
+        }))
+    }
+
+    fn task_types(&self, role: Role) -> Value {
+        let kinds = self.offers.offered(role).into_iter();
         kinds.map(|kind| (task_name(kind), json!({}))).collect()
     }
 
     /// Lotus's own table would reserve 150 GiB and the whole card for each commit. Here only the
     /// number of calls is limited, and each counts as a core so that the miner can compare workers.
-    fn info(&self) -> Value {
-        let at_once = match self.role {
+    fn info(&self, role: Role) -> Value {
+        let at_once = match role {
             Role::Sealing => self.worker.settings.sectors,
             Role::WindowPost => WINDOW_POSTS_AT_ONCE,
             // The miner fails a WinningPoSt that has to wait, so it has no limit.
@@ -114,7 +89,7 @@ impl Api {
         let needs = json!({ "MaxParallelism": 1, "MaxConcurrent": at_once });
         let by_proof: BTreeMap<_, _> = (0..SEAL_PROOFS).map(|proof| (proof, &needs)).collect();
         let kinds = self.worker.settings.kinds.iter().copied();
-        let kinds = kinds.filter(|&kind| Role::of(kind) == self.role);
+        let kinds = kinds.filter(|&kind| Role::of(kind) == role);
         let table: Value = kinds.map(|kind| (task_name(kind), json!(by_proof))).collect();
         let host = rustix::system::sysinfo();
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -131,22 +106,20 @@ impl Api {
     }
 
     /// Faulty sectors are no error. The miner leaves them out and calls again.
-    async fn window_post(&self, params: &Params<'_>) -> Result<WindowPostResult> {
-        let (proof_number, miner, sectors, partition, randomness) = parse(params)?;
+    async fn window_post(&self, params: &str) -> Result<Value> {
+        let (proof_number, miner, sectors, partition, randomness) = from_str(params)?;
         let kind = Kind::WindowPost;
         let call = Call { kind, proof_number, miner, sectors, partition, randomness };
         let _turn = self.window_turns.acquire().await;
-        Ok(match self.worker.post(call).await {
-            Ok(proof) => WindowPostResult { proof, skipped: Vec::new() },
-            Err(error) => {
-                let skipped = skipped(miner, &error).ok_or(error)?;
-                WindowPostResult { skipped, ..Default::default() }
-            }
-        })
+        let (proof, skipped) = match self.worker.post(call).await {
+            Ok(proof) => (proof, Vec::new()),
+            Err(error) => (PostProof::default(), skipped(miner, &error).ok_or(error)?),
+        };
+        Ok(json!({ "PoStProofs": proof, "Skipped": skipped }))
     }
 
-    async fn winning_post(&self, params: &Params<'_>) -> Result<Value> {
-        let (proof_number, miner, sectors, randomness) = parse(params)?;
+    async fn winning_post(&self, params: &str) -> Result<Value> {
+        let (proof_number, miner, sectors, randomness) = from_str(params)?;
         let kind = Kind::WinningPost;
         let call = Call { kind, proof_number, miner, sectors, partition: 0, randomness };
         Ok(json!([self.worker.post(call).await?]))

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use crate::api::Api;
 use crate::journal::Journal;
 use crate::miner::{Miner, Refusal};
 use crate::offers::{HEARTBEAT, Offers, Role};
@@ -61,7 +62,7 @@ async fn live(settings: Settings, miner: Miner, prover: Arc<Service>) -> Result<
 
     let offers = Arc::new(Offers::new(worker.clone()));
     let sealing = Arc::new(Sealing::new(worker.clone(), journal));
-    let server = Server::new(&worker, &offers, &sealing)?;
+    let server = Server::new(Api::new(worker.clone(), offers.clone(), sealing.clone()));
     let (stop, stopping) = oneshot::channel();
     let serving = tokio::spawn(server.clone().run(listener, stopping));
     // Only now, since each result makes the miner send the next sector to this port.

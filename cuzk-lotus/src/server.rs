@@ -4,19 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use axum::response::{IntoResponse, Response};
 use axum::serve::{Listener, ListenerExt};
 use cuzk_daemon::Peer;
 use cuzk_filecoin::MAX_REQUEST_BYTES;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Body, Bytes, Incoming};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::{Body, Incoming};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
-use jsonrpsee::RpcModule;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpListener;
@@ -24,11 +23,9 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 use self::Rejection::Reply;
-use crate::api::{self, Api};
+use crate::api::Api;
 use crate::miner::Refusal;
-use crate::offers::{Offers, Role};
-use crate::sealing::Sealing;
-use crate::worker::Worker;
+use crate::offers::Role;
 
 /// The largest request, in base64, with room for the rest of its call.
 const MAX_SEALING_BYTES: usize = MAX_REQUEST_BYTES / 3 * 4 + (1 << 20);
@@ -54,9 +51,7 @@ enum Rejection {
 }
 
 pub struct Server {
-    worker: Arc<Worker>,
-    offers: Arc<Offers>,
-    roles: Vec<(Role, RpcModule<Api>)>,
+    api: Api,
     /// The bytes of the sealing calls that are being received.
     uploads: Semaphore,
     vouched: Mutex<HashMap<String, Instant>>,
@@ -64,20 +59,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(
-        worker: &Arc<Worker>,
-        offers: &Arc<Offers>,
-        sealing: &Arc<Sealing>,
-    ) -> Result<Arc<Self>> {
-        let methods = |role| Ok((role, api::module(role, worker, offers, sealing)?));
-        Ok(Arc::new(Self {
-            roles: offers.roles().map(methods).collect::<Result<_>>()?,
-            worker: worker.clone(),
-            offers: offers.clone(),
+    pub fn new(api: Api) -> Arc<Self> {
+        Arc::new(Self {
+            api,
             uploads: Semaphore::new(MAX_SEALING_BYTES),
             vouched: Mutex::default(),
             questions: Semaphore::new(QUESTIONS_AT_ONCE),
-        }))
+        })
     }
 
     /// Whether a sector is on its way in.
@@ -116,16 +104,13 @@ impl Server {
         self: Arc<Self>,
         request: Request<Incoming>,
         peer: Arc<Peer>,
-    ) -> Result<Response<Full<Bytes>>, &'static str> {
+    ) -> Result<Response, &'static str> {
         let (status, kind, text) = match self.answer(request, &peer).await {
             Ok(json) => (StatusCode::OK, "application/json", json),
             Err(Rejection::Reply(status, why)) => (status, "text/plain", why.to_owned()),
             Err(Rejection::HangUp) => return Err("the task is not on offer"),
         };
-        let mut response = Response::new(Full::from(text));
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-        Ok(response)
+        Ok((status, [(CONTENT_TYPE, kind)], text).into_response())
     }
 
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Result<String, Rejection> {
@@ -137,10 +122,9 @@ impl Server {
         // From here on its connection is never closed to make room.
         let _vouched = peer.whole_calls.enter();
 
-        let found = self.roles.iter().find(|(role, _)| role.path() == request.uri().path());
-        let (role, methods) =
-            found.ok_or(Reply(StatusCode::NOT_FOUND, "no worker has this path"))?;
-        let limit = if *role == Role::Sealing { MAX_SEALING_BYTES } else { MAX_POST_BYTES };
+        let role = self.api.offers.roles().find(|role| role.path() == request.uri().path());
+        let role = role.ok_or(Reply(StatusCode::NOT_FOUND, "no worker has this path"))?;
+        let limit = if role == Role::Sealing { MAX_SEALING_BYTES } else { MAX_POST_BYTES };
         let too_large =
             || Reply(StatusCode::PAYLOAD_TOO_LARGE, "the call is too large, or was cut short");
         let size = request.body().size_hint();
@@ -148,7 +132,7 @@ impl Server {
             return Err(too_large());
         }
         let bytes = size.exact().unwrap_or(limit as u64);
-        let _room = match *role == Role::Sealing && bytes > MAX_QUESTION_BYTES {
+        let _room = match role == Role::Sealing && bytes > MAX_QUESTION_BYTES {
             true => self.uploads.acquire_many(bytes as u32).await.ok(),
             false => None,
         };
@@ -158,11 +142,13 @@ impl Server {
         let body = body.map_err(|_| too_large())?.to_bytes();
         let malformed = || Reply(StatusCode::BAD_REQUEST, "the call is not JSON-RPC");
         let text = str::from_utf8(&body).map_err(|_| malformed())?;
-        if *role != Role::Sealing && self.offers.able(*role).is_empty() && is_post(text) {
+        let call: jsonrpsee::types::Request =
+            serde_json::from_str(text).map_err(|_| malformed())?;
+        let is_post = role != Role::Sealing && call.method.starts_with("Filecoin.Generate");
+        if is_post && self.api.offers.able(role).is_empty() {
             return Err(Rejection::HangUp);
         }
-        let (reply, _) = methods.raw_json_request(text, 1).await.map_err(|_| malformed())?;
-        Ok(reply.get().to_owned())
+        Ok(self.api.reply(role, &call).await.to_string())
     }
 
     /// The miner's reasons are not passed on, since they may quote the token.
@@ -174,7 +160,7 @@ impl Server {
         let _turn = self.questions.acquire().await;
         let refused =
             || Reply(StatusCode::UNAUTHORIZED, "the miner does not vouch for this token as admin");
-        let rights = self.worker.miner.call::<Option<Vec<String>>>("AuthVerify", [token]).await;
+        let rights = self.api.worker.miner.call::<Option<Vec<String>>>("AuthVerify", [token]).await;
         let rights = rights.map_err(|cause| match cause.downcast_ref() {
             Some(Refusal::Call(_)) => refused(),
             _ => {
@@ -189,9 +175,4 @@ impl Server {
         vouched.insert(token.to_owned(), Instant::now());
         Ok(())
     }
-}
-
-fn is_post(call: &str) -> bool {
-    let call = serde_json::from_str::<jsonrpsee::types::Request>(call);
-    call.is_ok_and(|call| call.method.starts_with("Filecoin.Generate"))
 }

@@ -12,7 +12,6 @@ use uuid::Uuid;
 const MAX_MESSAGE_CHARS: usize = 1500;
 
 /// Go's `[]byte`.
-#[derive(Clone, Default)]
 pub struct Bytes(pub Vec<u8>);
 
 impl Serialize for Bytes {
@@ -103,20 +102,12 @@ pub struct Challenge {
     pub update: bool,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Default, Serialize)]
 pub struct PostProof {
     #[serde(rename = "PoStProof")]
     pub number: u64,
     #[serde(rename = "ProofBytes")]
     pub bytes: Option<Bytes>,
-}
-
-#[derive(Clone, Default, Serialize)]
-pub struct WindowPostResult {
-    #[serde(rename = "PoStProofs")]
-    pub proof: PostProof,
-    #[serde(rename = "Skipped")]
-    pub skipped: Vec<SectorId>,
 }
 
 /// One line of bounded length, for a log or a reply.
