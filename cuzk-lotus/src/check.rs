@@ -36,7 +36,7 @@ pub fn check(
         },
     });
     if worker.settings.kinds.iter().any(|&kind| Role::of(kind) != Role::Sealing) {
-        report(match runtime.block_on(worker.stores.check(&worker.miner)) {
+        report(match runtime.block_on(worker.stores.reach.check(&worker.miner)) {
             Ok(()) => Finding::Good("it can reach the miner's storage".to_owned()),
             Err(fault) => Finding::Fault(format!("{fault:#}")),
         });

@@ -23,7 +23,7 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// A miner's address, and the token that opens it. It has no `Debug`, so that none can print that.
 #[derive(Clone)]
 pub struct Miner {
-    url: Url,
+    pub(crate) url: Url,
     token: String,
     client: Client,
     /// Keeps no idle connection, so a read costs one descriptor and never meets a stale socket.
@@ -63,10 +63,6 @@ impl Miner {
         let storage_client =
             builder().pool_max_idle_per_host(0).connect_timeout(CONNECT_LIMIT).build()?;
         Ok(Self { url, token, client, storage_client })
-    }
-
-    pub(crate) fn url(&self) -> &Url {
-        &self.url
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(

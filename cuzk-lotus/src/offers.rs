@@ -143,7 +143,7 @@ impl Offers {
             return std::future::pending().await;
         }
         loop {
-            let outcome = match self.worker.stores.check(&self.worker.miner).await {
+            let outcome = match self.worker.stores.reach.check(&self.worker.miner).await {
                 Err(fault) if matches!(fault.downcast_ref(), Some(Refusal::Token)) => return fault,
                 outcome => outcome,
             };
@@ -235,7 +235,7 @@ impl Offers {
         }
         // Connecting a UDP socket sends nothing.
         let socket = UdpSocket::bind((address.ip(), 0))?;
-        if socket.connect(&self.worker.miner.url().socket_addrs(|| None)?[..]).is_err() {
+        if socket.connect(&self.worker.miner.url.socket_addrs(|| None)?[..]).is_err() {
             bail!("{address} has no route to the miner; name this host's address with --listen");
         }
         Ok(SocketAddr::new(socket.local_addr()?.ip().to_canonical(), address.port()))

@@ -32,7 +32,7 @@ const LOOKUP_PAUSE: Duration = Duration::from_millis(500);
 pub(crate) struct Stores {
     reader: SectorReader,
     read_limit: Duration,
-    reach: Arc<Reach>,
+    pub reach: Arc<Reach>,
 }
 
 /// The reading of one call.
@@ -56,12 +56,6 @@ impl Stores {
     pub(crate) fn new(read_limit: Duration, parallel_reads: usize) -> Self {
         let reader = SectorReader::new(read_limit).with_parallel_reads(parallel_reads);
         Self { reader, read_limit, reach: Arc::default() }
-    }
-
-    /// Fails while PoSt is better left to the miner: this worker reaches none of the stores that
-    /// hold sectors, or misses one that the miner reaches. It reads no sector, and ends in a minute.
-    pub(crate) async fn check(&self, miner: &Miner) -> Result<()> {
-        self.reach.check(miner).await
     }
 
     /// Each sector's checked vanilla proof. Only `ProofError::FaultySectors` blames any.

@@ -31,8 +31,7 @@ pub struct Worker {
     pub miner: Miner,
     pub stores: Stores,
     pub prover: Arc<Service>,
-    /// The miner's actor id.
-    pub actor: u64,
+    pub actor: Actor,
     /// The circuit of each task, for the miner's sector size.
     pub circuits: Vec<CircuitId>,
     /// PoSts in the making.
@@ -41,6 +40,7 @@ pub struct Worker {
 
 /// Who a miner is.
 pub struct Actor {
+    /// The miner's actor id.
     pub id: u64,
     pub sector_size: u64,
 }
@@ -69,19 +69,12 @@ impl Worker {
         let circuits: Vec<_> = settings.kinds.iter().map(circuit).collect::<Result<_>>()?;
         prover.want(circuits.clone());
         let stores = Stores::new(settings.read_limit, settings.parallel_reads);
-        Ok(Self {
-            settings,
-            miner,
-            stores,
-            prover,
-            actor: actor.id,
-            circuits,
-            proving: Tally::default(),
-        })
+        Ok(Self { settings, miner, stores, prover, actor, circuits, proving: Tally::default() })
     }
 
     /// Two workers on one host have two ports, and one port may serve several miners in turn.
     pub fn journal_folder(&self) -> PathBuf {
-        self.settings.state_folder.join(format!("{}-{}", self.actor, self.settings.listen.port()))
+        let port = self.settings.listen.port();
+        self.settings.state_folder.join(format!("{}-{port}", self.actor.id))
     }
 }

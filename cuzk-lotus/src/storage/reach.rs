@@ -32,7 +32,7 @@ const REMEDY: &str = "set RemoteListenAddress under [API] in the miner's config.
                       storage worker's --listen, to an address that this host can reach";
 
 #[derive(Default)]
-pub(super) struct Reach {
+pub struct Reach {
     listing: Mutex<Option<Listing>>,
     /// Servers that have said that they have the store, and have answered ever since.
     confirmed: Mutex<HashSet<Place>>,
@@ -77,6 +77,8 @@ impl Store {
 }
 
 impl Reach {
+    /// Fails while PoSt is better left to the miner: this worker reaches none of the stores that
+    /// hold sectors, or misses one that the miner reaches. It reads no sector, and ends in a minute.
     pub async fn check(&self, miner: &Miner) -> Result<()> {
         let outcome = timeout(CHECK_LIMIT, self.check_all(miner)).await;
         let late = |_| Err(anyhow!("the miner's storage was not reached in {CHECK_LIMIT:?}"));
