@@ -10,7 +10,7 @@ use cuzk::batch::{Config, Scheduler, status};
 use cuzk::filecoin::parts::KeyStore;
 use cuzk::filecoin::{CircuitId, FilecoinProver, KeyFolder, Provenance, Request, Srs};
 
-use crate::terminal::{Activity, note};
+use crate::terminal::note;
 
 /// A prover with the key of `id` loaded.
 pub fn load(
@@ -22,26 +22,6 @@ pub fn load(
     let prover = FilecoinProver::with_store(Scheduler::new(config, [device])?, keys);
     prover.preload(id)?;
     Ok(prover)
-}
-
-/// The same from a folder. It opens the device while the shape is recorded.
-pub fn load_from_folder(
-    device: impl FnOnce() -> Result<Arc<dyn Prover>>,
-    keys: KeyStore,
-    request: &Request,
-) -> Result<(FilecoinProver, cuzk::Device)> {
-    let id = request.circuit();
-    let folder = keys.folder().clone();
-    let keys = Arc::new(keys);
-    let _activity = Activity::new(format!("Loading the {id} key"));
-    request.needs_srs().then(|| keys.srs()).transpose()?;
-    let key = keys.get(id).key;
-    let (device, ()) = beside(device, move || key.prepare())?;
-    let prover = load(device.clone(), keys, id, Config::default())?;
-    if key_status(&prover, id)?.is_prepared {
-        note(format_args!("note: using the prepared key {}", folder.prepared_path(id).display()));
-    }
-    Ok((prover, device.device()))
 }
 
 /// Where a key's points are now.
@@ -57,7 +37,12 @@ pub fn beside<T: Send + 'static>(
     work: impl FnOnce() -> cuzk::Result<T> + Send + 'static,
 ) -> Result<(Arc<dyn Prover>, T)> {
     let work = thread::Builder::new().spawn(work)?;
-    Ok((device()?, work.join().unwrap_or_else(|panic| resume_unwind(panic))?))
+    Ok((device()?, joined(work.join())?))
+}
+
+/// What a thread gave. Its panic goes on in this one.
+pub fn joined<T>(outcome: thread::Result<T>) -> T {
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// The folder's aggregation key, if the request needs one.

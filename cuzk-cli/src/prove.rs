@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::Args;
 use cuzk::Prover;
+use cuzk::batch::Config;
 use cuzk::filecoin::parts::KeyStore;
 use cuzk::filecoin::{CircuitId, Request, Submission};
 use cuzk_daemon::{Answer, Client};
@@ -14,9 +15,9 @@ use tracing::Level;
 
 use crate::args::{DeviceArgs, Identity, KeyArgs};
 use crate::files::Output;
-use crate::pipeline::load_from_folder;
+use crate::pipeline::{beside, key_status, load};
 use crate::request::PublicValues;
-use crate::terminal::{Activity, say, seconds, warn_if_unofficial};
+use crate::terminal::{Activity, note, say, seconds, warn_if_unofficial};
 use crate::timeline::Timeline;
 
 #[derive(Args)]
@@ -77,8 +78,20 @@ pub fn prove(
     timeline: &Timeline,
     began: Instant,
 ) -> Result<Vec<u8>> {
-    let (prover, device) = load_from_folder(device, keys, &request)?;
     let id = request.circuit();
+    let prepared_path = keys.folder().prepared_path(id);
+    let activity = Activity::new(format!("Loading the {id} key"));
+    request.needs_srs().then(|| keys.srs()).transpose()?;
+    let key = keys.get(id).key;
+    // The device opens while the shape is recorded.
+    let (device, ()) = beside(device, move || key.prepare())?;
+    let prover = load(device.clone(), Arc::new(keys), id, Config::default())?;
+    if key_status(&prover, id)?.is_prepared {
+        note(format_args!("note: using the prepared key {}", prepared_path.display()));
+    }
+    let device = device.device();
+    drop(activity);
+
     let ready = Instant::now();
     let activity = Activity::new(format!("Proving {id} on {}", device.backend));
     let (proof, _) = prover.prove_watched(Arc::new(request), activity.progress())?;
