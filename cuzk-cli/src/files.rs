@@ -53,7 +53,7 @@ impl Output {
         // Through a link, so that the link itself is not replaced.
         let output = Self(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
         if !output.is_stream() {
-            output.draft().with_context(|| output.failure())?;
+            draft_of(&output.0).with_context(|| output.failure())?;
         }
         Ok(output)
     }
@@ -67,7 +67,7 @@ impl Output {
             if self.is_stream() {
                 return fs::write(&self.0, bytes);
             }
-            let mut draft = self.draft()?;
+            let mut draft = draft_of(&self.0)?;
             draft.write_all(bytes)?;
             draft.as_file().sync_all()?;
             draft.persist(&self.0)?;
@@ -81,14 +81,15 @@ impl Output {
         self.0.metadata().is_ok_and(|metadata| !metadata.is_file())
     }
 
-    fn draft(&self) -> io::Result<NamedTempFile> {
-        let folder = self.0.parent().unwrap_or(Path::new("."));
-        tempfile::Builder::new().prefix(".cuzk-").make_in(folder, |path| File::create_new(path))
-    }
-
     fn failure(&self) -> String {
         format!("cannot write {:?}", self.0)
     }
+}
+
+/// A new file beside `path`, which can take its place once it is whole.
+pub fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    tempfile::Builder::new().prefix(".cuzk-").make_in(folder, |path| File::create_new(path))
 }
 
 /// Holds only what can be made again: the demo's key, digests and compiled kernels.

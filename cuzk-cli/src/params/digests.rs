@@ -39,17 +39,17 @@ pub fn digest(path: &Path, label: &str) -> io::Result<String> {
 
 /// What was remembered of a file, unless it has changed since.
 pub fn recall(path: &Path) -> Option<String> {
-    let known = Memo::read().0.remove(&path.canonicalize().ok()?.display().to_string())?;
+    let known = read_memo().remove(&path.canonicalize().ok()?.display().to_string())?;
     (known.identity == identity(&path.metadata().ok()?)).then_some(known.digest)
 }
 
 pub fn remember(path: &Path, about: &Metadata, digest: &str) {
     let write = || -> Result<()> {
-        let mut memo = Memo::read();
+        let mut memo = read_memo();
         let hashed = Hashed { identity: identity(about), digest: digest.to_owned() };
-        memo.0.insert(path.canonicalize()?.display().to_string(), hashed);
+        memo.insert(path.canonicalize()?.display().to_string(), hashed);
         fs::create_dir_all(cache_folder()?)?;
-        Output::new(&Memo::path()?)?.write(&serde_json::to_vec(&memo)?)
+        Output::new(&memo_path()?)?.write(&serde_json::to_vec(&memo)?)
     };
     if let Err(why) = write() {
         note(format_args!("warning: {path:?} will be hashed again next time: {why:#}"));
@@ -63,23 +63,18 @@ fn identity(about: &Metadata) -> Identity {
     (about.ino(), about.len(), about.ctime(), about.ctime_nsec())
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Memo(BTreeMap<String, Hashed>);
-
 #[derive(Serialize, Deserialize)]
 struct Hashed {
     identity: Identity,
     digest: String,
 }
 
-impl Memo {
-    fn path() -> Result<PathBuf> {
-        Ok(cache_folder()?.join("digests-1.json"))
-    }
+fn memo_path() -> Result<PathBuf> {
+    Ok(cache_folder()?.join("digests-1.json"))
+}
 
-    /// A memo that is missing or damaged only costs the hashing again.
-    fn read() -> Self {
-        let read = || serde_json::from_slice(&fs::read(Self::path().ok()?).ok()?).ok();
-        read().unwrap_or_default()
-    }
+/// A memo that is missing or damaged only costs the hashing again.
+fn read_memo() -> BTreeMap<String, Hashed> {
+    let read = || serde_json::from_slice(&fs::read(memo_path().ok()?).ok()?).ok();
+    read().unwrap_or_default()
 }

@@ -26,6 +26,7 @@ use self::draft::{Broken, Draft, Missing};
 use self::gateway::{Gateway, Part};
 use self::lock::Turn;
 use super::digests::hash;
+use crate::files::draft_of;
 use crate::terminal::{Activity, note};
 
 /// Those of Lotus's go-paramfetch 0.0.6, in its order.
@@ -289,8 +290,7 @@ fn copy_as_own(from: &Path, to: &Path) -> Result<()> {
         let mut source = File::open(from)?;
         let folder = to.parent().unwrap_or(Path::new("."));
         check_space(folder, source.metadata()?.len())?;
-        let mut copy = tempfile::Builder::new();
-        let mut copy = copy.prefix(".cuzk-").make_in(folder, |path| File::create_new(path))?;
+        let mut copy = draft_of(to)?;
         io::copy(&mut source, copy.as_file_mut())?;
         copy.persist(to)?;
         Ok(())
