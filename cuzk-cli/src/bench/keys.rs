@@ -5,14 +5,14 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use cuzk::batch::{Key, status};
-use cuzk::filecoin::{CircuitId, KeyFolder, Provenance, Request, Srs};
+use cuzk::filecoin::{CircuitId, FilecoinProver, KeyFolder, Provenance, Request, Srs};
 use cuzk::{Destination, Parameters, Prover, Relation, Shape, Trapdoor};
 use futures::executor::block_on;
 use parking_lot::Mutex;
 use tracing::info_span;
 
 use super::settings::Setup;
-use crate::pipeline::srs_for;
+use crate::pipeline::{key_status, srs_for};
 use crate::terminal::{Activity, warn_if_unofficial};
 
 /// One seed for every run, so that the files kept by several can share a folder.
@@ -103,15 +103,16 @@ impl Source {
         *self.made.lock() = Made::default();
     }
 
-    /// Refuses to time the plain path where the prepared one was asked for.
-    pub fn check_form(&self, loaded: &status::KeyStatus, setup: &Setup) -> Result<()> {
+    /// The key as it was loaded. Refuses to time the plain path where the prepared one was asked for.
+    pub fn status(&self, prover: &FilecoinProver, setup: &Setup) -> Result<status::KeyStatus> {
         let id = self.id;
+        let loaded = key_status(prover, id)?;
         ensure!(
             loaded.is_prepared || !setup.prepared,
             "there is no usable prepared key for {id}; run `cuzk params prepare {id}`, or leave \
              out --prepared"
         );
-        Ok(())
+        Ok(loaded)
     }
 
     pub fn srs(&self, request: &Request) -> Result<Option<Srs>> {

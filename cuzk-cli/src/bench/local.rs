@@ -1,6 +1,6 @@
 //! The benchmark on a device of this process.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -12,9 +12,9 @@ use super::Settings;
 use super::keys::Source;
 use super::memory::{sample_here, warn_if_shared};
 use super::report::Report;
-use super::run::{Measured, Subject, measure};
+use super::run::{Subject, measure};
 use super::settings::Setup;
-use super::workload::Workload;
+use super::workload::{Answer, Workload};
 use crate::pipeline::{beside, key_status, load};
 use crate::terminal::Activity;
 use crate::timeline::Timeline;
@@ -40,43 +40,36 @@ impl Local {
         &mut self,
         settings: &Settings,
         is_last: bool,
-        workload: &Workload,
+        workload: &mut Workload,
         timeline: &Timeline,
         report: &mut Report,
-    ) -> Result<Measured> {
+    ) -> Result<Vec<Answer>> {
         let setup = &settings.setup;
-        let srs = self.source.srs(&workload.first)?;
+        workload.srs = self.source.srs(&workload.first)?;
         // A prover that was set up otherwise is dropped first, and gives the card back.
         let loaded = match self.loaded.take().filter(|loaded| loaded.setup == *setup) {
             Some(loaded) => loaded,
-            None => self.start(setup, srs.clone(), timeline, report)?,
+            None => self.start(setup, workload.srs.clone(), timeline, report)?,
         };
         let Loaded { device, prover, .. } = &loaded;
         if is_last {
             self.source.forget();
         }
-        let key = key_status(prover, self.source.id)?;
-        self.source.check_form(&key, setup)?;
+        let key = self.source.status(prover, setup)?;
         report.device = device.device().to_string();
         report.set_batch(key.batch_size, settings);
 
-        let verifying_key = OnceLock::new();
         let subject = Subject {
-            prove: &|sector, progress| {
-                let request = Arc::new(workload.parse(sector)?);
-                let (proof, key) = prover.prove_watched(request, progress)?;
-                verifying_key.get_or_init(|| key);
-                Ok(proof)
-            },
+            prove: &|sector, progress| workload.prove(prover, sector, progress),
             sample: &|| sample_here(device.memory()),
             free_vram: &|| device.memory().map(|memory| memory.free),
         };
-        let (proofs, since) = measure(&subject, settings, timeline.origin, report)?;
-        let per_sector = |(name, time)| (name, time / proofs.len() as f64);
+        let (answers, since) = measure(&subject, settings, timeline.origin, report)?;
+        let per_sector = |(name, time)| (name, time / answers.len() as f64);
         report.stage_seconds = timeline.stages(since).into_iter().map(per_sector).collect();
         report.key = (&key_status(prover, self.source.id)?).into();
         self.loaded = Some(loaded);
-        Ok(Measured { proofs, verifying_key: verifying_key.into_inner(), srs })
+        Ok(answers)
     }
 
     /// Brings the key onto the device, from its folder or from nothing.

@@ -1,8 +1,8 @@
 //! Samples host and device memory while a benchmark proves.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
+use std::{iter, thread};
 
 use bytesize::ByteSize;
 use cuzk::DeviceMemory;
@@ -38,22 +38,24 @@ pub struct Usage {
     pub peak_vram_bytes: u64,
 }
 
+/// Yields at once, and again after each `pause` until the sender is dropped.
+pub fn ticks(pause: Duration) -> (Sender<()>, impl Iterator<Item = ()> + Send) {
+    let (running, stopped) = mpsc::channel();
+    let tick =
+        move || (stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)).then_some(());
+    (running, iter::once(()).chain(iter::from_fn(tick)))
+}
+
 /// Runs `work`, and sums up the samples taken meanwhile, if any could be.
 pub fn watch<T>(
     sample: impl Fn() -> Option<MemorySample> + Send,
     work: impl FnOnce() -> T,
 ) -> (T, Option<Usage>) {
     let (result, samples) = thread::scope(|scope| {
-        let (stop, stopped) = mpsc::channel::<()>();
-        let sampler = scope.spawn(move || {
-            let mut samples = Vec::from_iter(sample());
-            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                samples.extend(sample());
-            }
-            samples
-        });
+        let (running, ticks) = ticks(INTERVAL);
+        let sampler = scope.spawn(move || Vec::from_iter(ticks.filter_map(|()| sample())));
         let result = work();
-        drop(stop);
+        drop(running);
         (result, sampler.join().unwrap_or_default())
     });
     let level = |of: fn(&MemorySample) -> u64| Level {

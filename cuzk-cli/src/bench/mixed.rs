@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,19 +10,19 @@ use clap::Args;
 use cuzk::batch::{Role, Scheduler, Worker};
 use cuzk::filecoin::parts::KeyStore;
 use cuzk::filecoin::{CircuitId, FilecoinProver, Kind};
-use cuzk::{Progress, Prover, VerifyingKey};
+use cuzk::{Progress, Prover};
 use serde::Serialize;
 
 use super::keys::Source;
-use super::memory::{Usage, sample_here, warn_if_shared, watch};
-use super::report::{KeyReport, usage_rows, write_rows};
+use super::memory::{Usage, sample_here, ticks, warn_if_shared, watch};
+use super::report::{KeyReport, limit_row, usage_rows, verdict_row, write_rows};
 use super::room;
-use super::run::{Measured, in_order};
+use super::run::in_order;
 use super::settings::{self, ALSO_HELP, Common, Setup};
-use super::workload::{Fixtures, Workload};
+use super::workload::{Answer, Fixtures, Workload};
 use crate::args::Identity;
 use crate::params::Circuits;
-use crate::pipeline::key_status;
+use crate::pipeline::{joined, key_status};
 use crate::terminal::{Activity, seconds};
 
 const WINDOW_POSTS: usize = 2;
@@ -60,18 +59,6 @@ struct Part {
     workload: Workload,
 }
 
-/// A part whose key is on a scheduler.
-struct Caller<'a> {
-    part: &'a Part,
-    prover: &'a FilecoinProver,
-}
-
-struct Answer {
-    proof: Vec<u8>,
-    verifying_key: Arc<VerifyingKey>,
-    seconds: f64,
-}
-
 #[derive(Default, Serialize)]
 struct Report {
     device: String,
@@ -95,7 +82,7 @@ struct Report {
 
 impl Mixed {
     pub fn run(&self) -> Result<()> {
-        let ids = Circuits::named(std::slice::from_ref(&self.circuits));
+        let ids = &self.circuits.0;
         let runs: Vec<_> = [&self.setup].into_iter().chain(&self.also).collect();
         if self.common.folder().is_none() {
             let prepared = runs.iter().any(|setup| setup.prepared);
@@ -124,28 +111,28 @@ impl Mixed {
     }
 
     fn measure(&self, parts: &[Part; 3], setup: &Setup) -> Result<Report> {
-        let (device, scheduler) = open(setup)?;
+        let device = setup.device.open()?;
+        warn_if_shared(device.memory());
+        let urgent = Worker::new(setup.device.open_urgent(&*device)?, Role::Urgent);
+        let scheduler = Scheduler::new(setup.config(), [device.clone().into(), urgent])?;
         let keys = Arc::new(KeyStore::pinned());
-        let prover = FilecoinProver::with_store(scheduler, keys.clone());
-        let load = |part| Caller::load(part, &*device, &prover, &keys, setup);
-        let winning = load(&parts[0])?;
-        let sealing = load(&parts[1])?;
-        let window = load(&parts[2])?;
-        winning.call(0)?;
+        let prover = &FilecoinProver::with_store(scheduler, keys.clone());
+        parts.iter().try_for_each(|part| part.load(&*device, prover, &keys, setup))?;
+        let [winning, sealing, window] = parts;
+        winning.call(prover, 0)?;
         let sectors = self.sectors as usize;
-        let sector_alone = sealing.alone(RUNS_ALONE - 1)?;
+        let sector_alone = sealing.alone(prover, RUNS_ALONE - 1)?;
 
         let activity = Activity::new("Proving the mixed load");
         let pause = Duration::from_secs_f64(sector_alone / 3.0);
         let sample = || sample_here(device.memory());
-        let (load, usage) = watch(sample, || mix(&winning, &sealing, &window, sectors, pause));
+        let (load, usage) = watch(sample, || mix(prover, parts, sectors, pause));
         let ([winning_posts, sealed, window_posts], all_seconds) = load?;
         drop(activity);
-        let key_of = |caller: &Caller| key_status(&prover, caller.part.source.id);
-        let porep_key = key_of(&sealing)?;
-        let window_post_key = key_of(&window)?;
+        let porep_key = key_status(prover, sealing.source.id)?;
+        let window_post_key = key_status(prover, window.source.id)?;
 
-        let window_alone = window.alone(RUNS_ALONE)?;
+        let window_alone = window.alone(prover, RUNS_ALONE)?;
         let times =
             |answers: &[Answer]| answers.iter().map(|answer| answer.seconds).collect::<Vec<_>>();
         let mut report = Report {
@@ -166,90 +153,65 @@ impl Mixed {
         };
         let answers = parts.iter().zip([winning_posts, sealed, window_posts]);
         for (part, answers) in answers.filter(|_| self.reference) {
-            let verifying_key = answers.first().map(|answer| answer.verifying_key.clone());
-            let proofs = answers.into_iter().map(|answer| answer.proof).collect();
-            report.accepted_by_filecoin +=
-                part.workload.judge(&Measured { proofs, verifying_key, srs: None })?;
+            report.accepted_by_filecoin += part.workload.judge(&answers)?;
         }
         Ok(report)
     }
 }
 
-/// The ordinary prover, and a scheduler over it and an urgent one on the same device.
-fn open(setup: &Setup) -> Result<(Arc<dyn Prover>, Scheduler)> {
-    let device = setup.device.open()?;
-    warn_if_shared(device.memory());
-    let urgent = Worker::new(setup.device.open_urgent(&*device)?, Role::Urgent);
-    Ok((device.clone(), Scheduler::new(setup.config(), [device.into(), urgent])?))
-}
-
 /// Seals `sectors` at once, with a WindowPoSt after each of two pauses and WinningPoSts
 /// throughout. Gives the answers of each kind, and the seconds until the last.
 fn mix(
-    winning: &Caller,
-    sealing: &Caller,
-    window: &Caller,
+    prover: &FilecoinProver,
+    [winning, sealing, window]: &[Part; 3],
     sectors: usize,
     pause: Duration,
 ) -> Result<([Vec<Answer>; 3], f64)> {
     let after_pause = |_| {
         thread::sleep(pause);
-        window.call(0)
+        window.call(prover, 0)
     };
     thread::scope(|scope| {
         let began = Instant::now();
-        let (running, stopped) = mpsc::channel::<()>();
-        let winning_posts = scope.spawn(move || {
-            let mut answers = vec![winning.call(0)?];
-            while stopped.recv_timeout(WINNING_PAUSE) == Err(RecvTimeoutError::Timeout) {
-                answers.push(winning.call(0)?);
-            }
-            Ok(answers)
-        });
-        let window_posts = scope.spawn(|| (0..WINDOW_POSTS).map(after_pause).collect());
-        let join = |thread: thread::ScopedJoinHandle<'_, Result<Vec<Answer>>>| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        let sealed = in_order(sectors, sectors, |sector| sealing.call(sector))?;
-        let window_posts = join(window_posts)?;
+        let (running, ticks) = ticks(WINNING_PAUSE);
+        let winning_posts =
+            scope.spawn(|| Result::from_iter(ticks.map(|()| winning.call(prover, 0))));
+        let window_posts = scope.spawn(|| Result::from_iter((0..WINDOW_POSTS).map(after_pause)));
+        let sealed = in_order(sectors, sectors, |sector| sealing.call(prover, sector))?;
+        let window_posts = joined(window_posts.join())?;
         let all_seconds = began.elapsed().as_secs_f64();
         drop(running);
-        Ok(([join(winning_posts)?, sealed, window_posts], all_seconds))
+        Ok(([joined(winning_posts.join())?, sealed, window_posts], all_seconds))
     })
 }
 
-impl<'a> Caller<'a> {
+impl Part {
     /// `--prepared` speaks of the sealing key. A PoSt uses a prepared key if its folder has one.
     fn load(
-        part: &'a Part,
+        &self,
         device: &dyn Prover,
-        prover: &'a FilecoinProver,
+        prover: &FilecoinProver,
         keys: &KeyStore,
         setup: &Setup,
-    ) -> Result<Self> {
-        let id = part.source.id;
+    ) -> Result<()> {
+        let id = self.source.id;
         let setup =
             &Setup { prepared: setup.prepared && id.kind() == Kind::Porep, ..setup.clone() };
         let _activity = Activity::new(format!("Loading the {id} key"));
-        keys.pin(id, part.source.key(setup), None);
-        part.source.make(device, setup)?;
+        keys.pin(id, self.source.key(setup), None);
+        self.source.make(device, setup)?;
         prover.preload(id)?;
-        part.source.check_form(&key_status(prover, id)?, setup)?;
-        Ok(Self { part, prover })
+        self.source.status(prover, setup).map(drop)
     }
 
-    /// From a request's bytes to its verified proof.
-    fn call(&self, request: usize) -> Result<Answer> {
-        let began = Instant::now();
-        let request = Arc::new(self.part.workload.parse(request)?);
-        let (proof, verifying_key) = self.prover.prove_watched(request, Progress::default())?;
-        Ok(Answer { proof, verifying_key, seconds: began.elapsed().as_secs_f64() })
+    fn call(&self, prover: &FilecoinProver, request: usize) -> Result<Answer> {
+        self.workload.prove(prover, request, Progress::default())
     }
 
     /// The best of so many calls with nothing beside them.
-    fn alone(&self, runs: usize) -> Result<f64> {
-        let _activity = Activity::new(format!("Proving {} alone", self.part.source.id));
-        (0..runs).try_fold(f64::INFINITY, |best, _| Ok(best.min(self.call(0)?.seconds)))
+    fn alone(&self, prover: &FilecoinProver, runs: usize) -> Result<f64> {
+        let _activity = Activity::new(format!("Proving {} alone", self.source.id));
+        (0..runs).try_fold(f64::INFINITY, |best, _| Ok(best.min(self.call(prover, 0)?.seconds)))
     }
 }
 
@@ -262,7 +224,6 @@ impl Display for Report {
         )?;
         let window_posts: Vec<_> = self.window_post_seconds.iter().copied().map(seconds).collect();
         let beside = |mixed: String, alone| Some(format!("{mixed}; alone, {}", seconds(alone)));
-        let accepted = Some(self.accepted_by_filecoin).filter(|&count| count > 0);
         let rows = [
             ("WindowPoSt", beside(window_posts.join(", then "), self.window_post_alone_seconds)),
             ("slowest WinningPoSt", Some(seconds(self.slowest_winning_post_seconds))),
@@ -270,14 +231,8 @@ impl Display for Report {
             ("one sector alone", Some(seconds(self.sector_alone_seconds))),
             ("PoRep key", self.porep_key.describe()),
             ("WindowPoSt key", self.window_post_key.describe()),
-            (
-                "VRAM limit",
-                self.vram_limit_bytes.map(|limit| bytesize::ByteSize(limit).to_string()),
-            ),
-            (
-                "Filecoin's library",
-                accepted.map(|count| format!("accepts {count} of {count} proofs")),
-            ),
+            limit_row(self.vram_limit_bytes),
+            verdict_row(self.accepted_by_filecoin),
         ];
         write_rows(f, rows.into_iter().chain(usage_rows(self.usage.as_ref())))
     }

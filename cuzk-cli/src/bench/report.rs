@@ -103,6 +103,14 @@ pub fn usage_rows(usage: Option<&Usage>) -> [(&'static str, Option<String>); 4] 
     ]
 }
 
+pub fn limit_row(bytes: Option<u64>) -> (&'static str, Option<String>) {
+    ("VRAM limit", bytes.map(|limit| ByteSize(limit).to_string()))
+}
+
+pub fn verdict_row(count: usize) -> (&'static str, Option<String>) {
+    ("Filecoin's library", (count > 0).then(|| format!("accepts {count} of {count} proofs")))
+}
+
 fn as_map<S: Serializer>(pairs: &[(&str, f64)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().copied())
 }
@@ -174,11 +182,8 @@ impl Display for Report {
             "{circuit}{data} on {device}; partitions: {partitions}, verified proofs: {verified_proofs}"
         )?;
         write_rows(f, self.time_rows())?;
-        let limit = self.vram_limit_bytes.map(|limit| ByteSize(limit).to_string());
-        write_rows(f, [("key", self.key.describe()), ("VRAM limit", limit)])?;
+        write_rows(f, [("key", self.key.describe()), limit_row(self.vram_limit_bytes)])?;
         write_rows(f, usage_rows(self.usage.as_ref()))?;
-        let accepted = Some(self.accepted_by_filecoin).filter(|&count| count > 0);
-        let accepted = accepted.map(|count| format!("accepts {count} of {count} proofs"));
-        write_rows(f, [("free VRAM", self.free_vram()), ("Filecoin's library", accepted)])
+        write_rows(f, [("free VRAM", self.free_vram()), verdict_row(self.accepted_by_filecoin)])
     }
 }

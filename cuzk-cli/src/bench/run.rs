@@ -1,37 +1,31 @@
 //! The benchmark of whole proofs: requests first, then the key, one sector alone, and the rest.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use cuzk::filecoin::KeyFolder;
 use cuzk::filecoin::parts::stand_in_sectors;
-use cuzk::filecoin::{KeyFolder, Srs};
-use cuzk::{Progress, Synthesis, VerifyingKey};
+use cuzk::{Progress, Synthesis};
 use cuzk_daemon::MemorySample;
 
 use super::keys::Source;
 use super::local::{Local, single_core_witness};
 use super::memory::watch;
 use super::report::Report;
-use super::workload::{Fixtures, Workload};
+use super::workload::{Answer, Fixtures, Workload};
 use super::{Bench, Settings, remote, room};
+use crate::pipeline::joined;
 use crate::terminal::{Activity, note};
 use crate::timeline::Timeline;
 
 /// What is measured: a device here, or a daemon.
 pub struct Subject<'a> {
     /// From a sector's request bytes to its verified proof.
-    pub prove: &'a (dyn Fn(usize, Progress) -> Result<Vec<u8>> + Sync),
+    pub prove: &'a (dyn Fn(usize, Progress) -> Result<Answer> + Sync),
     pub sample: &'a (dyn Fn() -> Option<MemorySample> + Sync),
     pub free_vram: &'a dyn Fn() -> Option<u64>,
-}
-
-pub struct Measured {
-    pub proofs: Vec<Vec<u8>>,
-    pub verifying_key: Option<Arc<VerifyingKey>>,
-    pub srs: Option<Srs>,
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -76,7 +70,7 @@ impl Runner<'_> {
         let began = Instant::now();
         let one_is_enough = bench.request.is_some() || bench.non_interactive;
         let sectors = settings.sectors.unwrap_or(if one_is_enough { 1 } else { 5 });
-        let workload = match &bench.request {
+        let mut workload = match &bench.request {
             Some(path) => Workload::from_file(path, bench.id, bench.identity)?,
             None => {
                 let id = bench.id.context("name a circuit or a --request")?;
@@ -97,25 +91,25 @@ impl Runner<'_> {
             ..Report::default()
         };
         let is_first = std::mem::take(&mut self.is_first);
-        let measured = if let Some(address) = &bench.daemon {
-            remote::run(bench, address, &workload, timeline, &mut report)?
+        let answers = if let Some(address) = &bench.daemon {
+            remote::run(bench, address, &mut workload, timeline, &mut report)?
         } else {
             let source = || Local::new(Source::new(workload.id, bench.common.folder()));
             let local = self.local.get_or_insert_with(source);
-            let measured = local.run(settings, is_last, &workload, timeline, &mut report)?;
+            let answers = local.run(settings, is_last, &mut workload, timeline, &mut report)?;
             if is_first && !bench.no_single_core {
                 report.single_core_witness_seconds = Some(single_core_witness(&workload.first)?);
             }
-            measured
+            answers
         };
         // A later run does not start from nothing.
         report.first_proof_seconds.take_if(|_| !is_first);
         if bench.reference {
-            report.accepted_by_filecoin = workload.judge(&measured)?;
+            report.accepted_by_filecoin = workload.judge(&answers)?;
         }
         if let Some(folder) = bench.out.as_ref().filter(|_| is_last) {
             // The figures matter more than the files, so they are not lost with them.
-            workload.keep(folder, &measured).inspect_err(|_| note(&report))?;
+            workload.keep(folder, &answers).inspect_err(|_| note(&report))?;
         }
         Ok(report)
     }
@@ -127,43 +121,42 @@ pub fn measure(
     settings: &Settings,
     began: Instant,
     report: &mut Report,
-) -> Result<(Vec<Vec<u8>>, Instant)> {
+) -> Result<(Vec<Answer>, Instant)> {
     let (measured, usage) = watch(subject.sample, || {
         if settings.no_alone {
             return sustain(subject, report);
         }
         let activity = Activity::new("Proving one sector alone");
         let since = Instant::now();
-        let proof = (subject.prove)(0, activity.progress())?;
-        report.alone_seconds = Some(since.elapsed().as_secs_f64());
+        let answer = (subject.prove)(0, activity.progress())?;
+        report.alone_seconds = Some(answer.seconds);
         report.first_proof_seconds = Some(began.elapsed().as_secs_f64());
         report.free_vram_after_first_bytes = (subject.free_vram)();
         report.verified_proofs = 1;
         drop(activity);
-        if report.sectors > 1 { sustain(subject, report) } else { Ok((vec![proof], since)) }
+        if report.sectors > 1 { sustain(subject, report) } else { Ok((vec![answer], since)) }
     });
     report.free_vram_after_last_bytes = (subject.free_vram)();
     report.usage = usage;
     measured
 }
 
-fn sustain(subject: &Subject, report: &mut Report) -> Result<(Vec<Vec<u8>>, Instant)> {
+fn sustain(subject: &Subject, report: &mut Report) -> Result<(Vec<Answer>, Instant)> {
     let prove = subject.prove;
     let sectors = report.sectors;
     let activity = Activity::new(format!("Proving {sectors} sectors"));
     let progress = activity.progress();
     let done = AtomicUsize::new(0);
     let since = Instant::now();
-    let proved = in_order(sectors, report.concurrency, |sector| {
-        let began = Instant::now();
-        let proof = prove(sector, Progress::default())?;
+    let answers = in_order(sectors, report.concurrency, |sector| {
+        let answer = prove(sector, Progress::default())?;
         progress.report(done.fetch_add(1, Ordering::Relaxed) as u64 + 1, sectors as u64);
-        Ok((proof, began.elapsed().as_secs_f64()))
+        Ok(answer)
     })?;
     report.sustained_seconds = Some(since.elapsed().as_secs_f64() / sectors as f64);
-    report.slowest_seconds = proved.iter().map(|(_, took)| *took).reduce(f64::max);
+    report.slowest_seconds = answers.iter().map(|answer| answer.seconds).reduce(f64::max);
     report.verified_proofs += sectors;
-    Ok((proved.into_iter().map(|(proof, _)| proof).collect(), since))
+    Ok((answers, since))
 }
 
 /// `work(i)` for each `i` below `count`, on so many threads, until one fails.
@@ -181,10 +174,7 @@ pub fn in_order<T: Send>(
     };
     let mut results: Vec<_> = thread::scope(|scope| {
         let threads: Vec<_> = (0..threads.min(count)).map(|_| scope.spawn(turns)).collect();
-        let join = |thread: thread::ScopedJoinHandle<'_, _>| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        threads.into_iter().flat_map(join).collect()
+        threads.into_iter().flat_map(|thread| joined(thread.join())).collect()
     });
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use cuzk::filecoin::parts::{non_interactive_stand_in, stand_in_sectors};
-use cuzk::filecoin::{CircuitId, KeyFolder, Request, cc_fixture, fixture};
+use cuzk::filecoin::{CircuitId, FilecoinProver, KeyFolder, Request, Srs, cc_fixture, fixture};
+use cuzk::{Progress, VerifyingKey};
 use rayon::prelude::*;
 
-use super::run::Measured;
 use crate::args::Identity;
 use crate::files::{self, Output};
 use crate::params::MINER;
@@ -27,6 +28,16 @@ pub struct Workload {
     is_stand_in: bool,
     pub identity: Identity,
     pub first: Request,
+    /// The aggregation key, once a run has found that the requests need one.
+    pub srs: Option<Srs>,
+}
+
+pub struct Answer {
+    pub proof: Vec<u8>,
+    /// A daemon's is known only from --params.
+    pub verifying_key: Option<Arc<VerifyingKey>>,
+    /// From the request's bytes to its verified proof.
+    pub seconds: f64,
 }
 
 /// The fixtures that have been made, for the next run to use again.
@@ -68,7 +79,7 @@ impl Workload {
 
     fn new(files: Vec<File>, identity: Identity, origin: &Path) -> Result<Self> {
         let first = identity.parse(&files[0], origin)?;
-        Ok(Self { id: first.circuit(), files, is_stand_in: false, identity, first })
+        Ok(Self { id: first.circuit(), files, is_stand_in: false, identity, first, srs: None })
     }
 
     /// Joins its fixtures into stand-ins for non-interactive requests.
@@ -91,37 +102,47 @@ impl Workload {
         Ok(non_interactive_stand_in(self.id, part)?)
     }
 
+    pub fn prove(
+        &self,
+        prover: &FilecoinProver,
+        sector: usize,
+        progress: Progress,
+    ) -> Result<Answer> {
+        let began = Instant::now();
+        let (proof, key) = prover.prove_watched(Arc::new(self.parse(sector)?), progress)?;
+        Ok(Answer { proof, verifying_key: Some(key), seconds: began.elapsed().as_secs_f64() })
+    }
+
     /// Has Filecoin's library verify each proof, and says how many that was.
-    pub fn judge(&self, measured: &Measured) -> Result<usize> {
+    pub fn judge(&self, answers: &[Answer]) -> Result<usize> {
         let id = self.id;
-        let proofs = &measured.proofs;
         let _activity = Activity::new(format!("Asking Filecoin's library about the {id} proofs"));
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let folder = KeyFolder::new(scratch.path());
-        self.keep_keys(&folder, measured)?;
-        proofs.par_iter().enumerate().try_for_each(|(sector, proof)| {
+        self.keep_keys(&folder, answers)?;
+        answers.par_iter().enumerate().try_for_each(|(sector, Answer { proof, .. })| {
             let is_valid = ask_filecoin(self.file(sector), proof, self.identity, &folder)?;
             ensure!(is_valid, "Filecoin's library rejects {id} proof {}", sector + 1);
             Ok(())
         })?;
-        Ok(proofs.len())
+        Ok(answers.len())
     }
 
     /// Leaves `folder` as a key folder that `cuzk verify` takes, with the requests and proofs in it.
-    pub fn keep(&self, folder: &Path, measured: &Measured) -> Result<()> {
-        self.keep_keys(&KeyFolder::new(folder), measured)?;
-        for (sector, proof) in measured.proofs.iter().enumerate() {
+    pub fn keep(&self, folder: &Path, answers: &[Answer]) -> Result<()> {
+        self.keep_keys(&KeyFolder::new(folder), answers)?;
+        for (sector, answer) in answers.iter().enumerate() {
             let stem = folder.join(format!("{}-{}", self.id, sector + 1));
             Output::new(&stem.with_extension("json"))?.write(self.file(sector))?;
-            Output::new(&stem.with_extension("proof"))?.write(proof)?;
+            Output::new(&stem.with_extension("proof"))?.write(&answer.proof)?;
         }
         Ok(())
     }
 
-    fn keep_keys(&self, folder: &KeyFolder, measured: &Measured) -> Result<()> {
-        measured.srs.iter().try_for_each(|srs| folder.add_srs(srs))?;
+    fn keep_keys(&self, folder: &KeyFolder, answers: &[Answer]) -> Result<()> {
+        self.srs.iter().try_for_each(|srs| folder.add_srs(srs))?;
         let path = folder.vk_path(self.id);
-        let key = measured.verifying_key.as_deref();
+        let key = answers.first().and_then(|answer| answer.verifying_key.as_deref());
         let kept = cuzk::read_verifying_key(&path).ok();
         if let Some(key) = key.filter(|&key| Some(key) != kept.as_ref()) {
             cuzk::write_verifying_key(key, path)?;

@@ -16,7 +16,7 @@ use crate::terminal::say;
 
 /// One circuit, or the four of a sector size.
 #[derive(Clone)]
-pub struct Circuits(Vec<CircuitId>);
+pub struct Circuits(pub Vec<CircuitId>);
 
 impl FromStr for Circuits {
     type Err = anyhow::Error;
@@ -42,7 +42,7 @@ impl FromStr for Circuits {
 
 impl Circuits {
     /// Each of the circuits named, once.
-    pub fn named(circuits: &[Self]) -> Vec<CircuitId> {
+    fn named(circuits: &[Self]) -> Vec<CircuitId> {
         CircuitId::all().filter(|id| circuits.iter().any(|named| named.0.contains(id))).collect()
     }
 }
@@ -103,9 +103,10 @@ pub fn list(folder: &KeyFolder) -> Result<()> {
 
 /// Checks the keys of `circuits` or, if there are none, whichever files the folder has.
 pub fn check(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
-    let mut files = key_files(folder, &Circuits::named(circuits))?;
+    let ids =
+        if circuits.is_empty() { CircuitId::all().collect() } else { Circuits::named(circuits) };
+    let mut files = key_files(folder, &ids)?;
     if circuits.is_empty() {
-        files = key_files(folder, &Vec::from_iter(CircuitId::all()))?;
         files.extend(srs_files(folder));
         files.retain(|file| file.path.symlink_metadata().is_ok());
     }
@@ -116,8 +117,6 @@ pub fn check(folder: &KeyFolder, circuits: &[Circuits]) -> Result<()> {
         let fault = fault(file).inspect(|_| wrong += 1);
         say(format_args!("{:<22}{}", file.label, fault.as_deref().unwrap_or("ok")));
     }
-    let ids =
-        if circuits.is_empty() { CircuitId::all().collect() } else { Circuits::named(circuits) };
     let mut to_prepare = Vec::new();
     for id in ids {
         if let Ok((key, _)) = folder.open(id)

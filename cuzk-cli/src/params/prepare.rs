@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Instant;
-use std::{fs, slice, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -16,7 +16,7 @@ use super::generate;
 use super::manifest::Circuits;
 use crate::args::DeviceArgs;
 use crate::files::Output;
-use crate::pipeline::beside;
+use crate::pipeline::{beside, joined};
 use crate::terminal::{Activity, note, say, seconds};
 use crate::timeline::print_warnings;
 
@@ -58,7 +58,7 @@ pub fn generate_both(
     let seed = seed.unwrap_or_else(rand::random);
     let shape = thread::Builder::new().spawn(move || id.shape())?;
     generate(prover, folder, id, Some(seed))?;
-    let shape = shape.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    let shape = joined(shape.join())?;
     write(prover, folder, id, shape, folder.open_plain(id)?.0, Some(Trapdoor::from_seed(seed)))
 }
 
@@ -67,7 +67,7 @@ pub fn generate_both(
 fn open_all(folder: &KeyFolder, circuits: &[Circuits]) -> Result<Vec<(CircuitId, Parameters)>> {
     let mut keys = Vec::new();
     for circuit in circuits {
-        let mut ids = Circuits::named(slice::from_ref(circuit));
+        let mut ids = circuit.0.clone();
         if ids.len() > 1 {
             ids.retain(|&id| folder.params_path(id).symlink_metadata().is_ok());
             let path = folder.path();
