@@ -40,7 +40,24 @@ pub(super) fn cases() -> Vec<Case> {
             Ok(move |subject: &dyn Subject| check(&trial, subject))
         })
     };
-    checks.map(case).into()
+    checks.map(case).into_iter().chain([crowded_batch()]).collect()
+}
+
+/// More witnesses than may stay on the card, so that each pass over the key sends the rest again.
+fn crowded_batch() -> Case {
+    Case::new("memory/crowded-batch".to_owned(), Medium, OwnMemory, |context| {
+        let circuit = RandomCircuit { seed: context.seed, block: 4000, bit_percent: 0, ..CIRCUIT };
+        let reference = Reference::with_key_from(context.fastest, circuit)?;
+        let proved = [reference.proved(1)?, reference.proved(2)?, reference.proved(3)?];
+        Ok(move |subject: &dyn Subject| {
+            let prover = subject.prover();
+            let key = block_on(prover.load(reference.shape.clone(), reference.plain()?))?;
+            let batch = || proved.iter().cycle().take(14);
+            let tasks = batch().map(|(task, _)| task.clone()).collect();
+            let mut proofs = block_on(prover.prove(&key, tasks)).into_iter().zip(batch());
+            proofs.try_for_each(|(found, (_, expected))| same_proof(found, expected))
+        })
+    })
 }
 
 struct Trial {
