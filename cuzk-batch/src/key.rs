@@ -1,6 +1,7 @@
 //! A key that can be loaded, dropped and loaded again.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use cuzk_core::{Parameters, Placement, Result, Shape};
 use parking_lot::Mutex;
@@ -8,12 +9,12 @@ use tracing::info_span;
 
 type Source<T> = Arc<dyn Fn() -> Result<T> + Send + Sync>;
 
-/// Separates a key's name from the number that tells it from an earlier key of that name.
-const NUMBERED: char = '\0';
-
-/// The name that a key was given, from the one that the scheduler knows it by.
-pub(crate) fn given_name(name: &str) -> &str {
-    name.rsplit_once(NUMBERED).map_or(name, |(given, _)| given)
+/// What a scheduler knows a key by.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Name {
+    pub given: Arc<str>,
+    /// Tells the key from others that were given the same name.
+    serial: u64,
 }
 
 /// Says how to get a circuit's shape and parameters.
@@ -22,7 +23,7 @@ pub(crate) fn given_name(name: &str) -> &str {
 /// of the first, which is dropped once its jobs have ended.
 #[derive(Clone)]
 pub struct Key {
-    pub(crate) name: Arc<str>,
+    pub(crate) name: Name,
     pub(crate) is_reserved: bool,
     pub(crate) witness_bytes: u64,
     shape: Source<Arc<Shape>>,
@@ -45,8 +46,12 @@ impl Key {
         shape: impl Fn() -> Result<Arc<Shape>> + Send + Sync + 'static,
         parameters: impl Fn() -> Result<Parameters> + Send + Sync + 'static,
     ) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
         Self {
-            name: name.into().into(),
+            name: Name {
+                given: name.into().into(),
+                serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            },
             is_reserved: false,
             witness_bytes: 0,
             shape: Arc::new(shape),
@@ -83,18 +88,6 @@ impl Key {
         };
         cache.shape = Some(shape.clone());
         Ok((shape, parameters))
-    }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.cache, &other.cache)
-    }
-
-    pub(crate) fn named(&self, name: Arc<str>) -> Self {
-        Self { name, ..self.clone() }
-    }
-
-    pub(crate) fn numbered(&self, number: u64) -> Self {
-        self.named(format!("{}{NUMBERED}{number}", self.name).into())
     }
 
     pub(crate) fn forget_shape(&self) {

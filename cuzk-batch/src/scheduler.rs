@@ -17,7 +17,6 @@ use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::{Instrument, info_span};
 
-use crate::key::given_name;
 use crate::state::{Action, JobId, Opened, State, WorkerState};
 use crate::status::Status;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Worker};
@@ -270,7 +269,7 @@ impl Shared {
         });
         let opened = match result.await {
             Ok(opened) => {
-                opened.map_err(|cause| Error::Key { name: given_name(&name).to_owned(), cause })
+                opened.map_err(|cause| Error::Key { name: name.given.to_string(), cause })
             }
             Err(lost) => Err(spawned.err().map_or_else(|| no_thread(lost), no_thread)),
         };

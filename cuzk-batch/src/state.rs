@@ -24,6 +24,7 @@ use tracing::{Span, info_span};
 use self::health::Health;
 use self::keys::{KeyState, Slot};
 pub(crate) use self::loads::Opened;
+use crate::key::Name;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Role, Timings};
 
 /// Sorts jobs in the order in which they are served.
@@ -58,7 +59,7 @@ pub(crate) struct State {
     config: Config,
     now: Instant,
     workers: Vec<WorkerState>,
-    keys: BTreeMap<Arc<str>, KeyState>,
+    keys: BTreeMap<Name, KeyState>,
     jobs: BTreeMap<JobId, Entry>,
     serial: u64,
     retries: u64,
@@ -71,7 +72,7 @@ pub(crate) struct WorkerState {
     role: Role,
     /// `None` if the prover works in host memory.
     pinned: Option<u64>,
-    slots: BTreeMap<Arc<str>, Slot>,
+    slots: BTreeMap<Name, Slot>,
     /// The running call, then the queued one.
     calls: VecDeque<Call>,
     running_since: Option<Instant>,
@@ -99,7 +100,7 @@ impl WorkerState {
 
 struct Call {
     serial: u64,
-    key: Arc<str>,
+    key: Name,
     priority: Priority,
     members: Vec<Member>,
 }
@@ -228,27 +229,27 @@ impl State {
             let cause = cuzk_core::Error::Input("the job has no partitions".to_owned());
             return Err(Error::Input { partition: 0, cause });
         }
-        let key = self.recognise(&job.key);
-        let priority = job.priority;
-        self.admit(&key, priority, job.request_bytes)?;
-        let span = info_span!("job", label = job.label.as_str(), key = &*job.key.name);
-        let mut entry = self.entry(key, Reply::Proofs(reply), span);
+        self.replace_namesakes(&job.key);
+        self.admit(&job.key, job.priority, job.request_bytes)?;
+        let (id, entry) = self.insert(&job.key, job.priority, Reply::Proofs(reply));
+        entry.span = info_span!("job", label = job.label.as_str(), key = &*job.key.name.given);
         entry.job = Some(Arc::new(job));
         entry.parts = vec![Part::default(); partitions];
-        Ok(self.insert(priority, entry))
+        Ok(id)
     }
 
     pub fn preload(&mut self, key: &Key, sender: Sender<Result<Loaded>>) -> Result<JobId> {
         let priority = if key.is_reserved { Priority::Critical } else { Priority::Normal };
-        let key = &self.recognise(key);
+        self.replace_namesakes(key);
         self.admit(key, priority, 0)?;
         let reply = Reply::Key { sender, already: self.is_loaded_everywhere(key) };
-        Ok(self.insert(priority, self.entry(key.clone(), reply, Span::none())))
+        Ok(self.insert(key, priority, reply).0)
     }
 
-    fn entry(&self, key: Key, reply: Reply, span: Span) -> Entry {
-        Entry {
-            key,
+    fn insert(&mut self, key: &Key, priority: Priority, reply: Reply) -> (JobId, &mut Entry) {
+        self.keys.entry(key.name.clone()).or_insert_with(|| KeyState::new(key, self.now));
+        let entry = Entry {
+            key: key.clone(),
             job: None,
             reply: Some(reply),
             cancel: Cancel::default(),
@@ -259,17 +260,11 @@ impl State {
             started: None,
             key_load: Duration::ZERO,
             load_panics: 0,
-            span,
-        }
-    }
-
-    fn insert(&mut self, priority: Priority, entry: Entry) -> JobId {
-        let state = || KeyState::new(&entry.key, self.now);
-        self.keys.entry(entry.key.name.clone()).or_insert_with(state);
+            span: Span::none(),
+        };
         self.serial += 1;
         let id = JobId(Reverse(priority), self.serial);
-        self.jobs.insert(id, entry);
-        id
+        (id, self.jobs.entry(id).or_insert(entry))
     }
 
     /// Ends a job with `error`, unless it has ended already, and stops its work.

@@ -81,7 +81,7 @@ impl State {
             if used.saturating_add(spare) <= self.limit(priority) {
                 return Ok(());
             }
-            if !self.evict_idle_key(|name| name != &*key.name) {
+            if !self.evict_idle_key(|name| *name != key.name) {
                 return Err(Error::MemoryFull);
             }
         }
@@ -109,7 +109,7 @@ impl State {
         let alone = self.check_fits_alone(&entry.key, first.priority(), entry.request_bytes());
         match alone {
             Err(error) => self.fail(first, error),
-            Ok(()) if self.evict_idle_key(|other| other != &*name) => {}
+            Ok(()) if self.evict_idle_key(|other| *other != name) => {}
             Ok(()) if self.drop_last_witness(first) => {}
             Ok(()) => self.fail(last, Error::MemoryFull),
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cuzk_core::{Cancel, Error as Cause, Proof, Task};
 
 use super::{Action, Call, Entry, JobId, Member, State, Step};
+use crate::key::Name;
 use crate::{Error, Priority};
 
 /// One call runs and one is queued, so that the device never waits for the host.
@@ -97,18 +98,18 @@ impl State {
     }
 
     /// Whether partitions gain by going to `worker` together.
-    pub(super) fn shares_passes(&self, worker: usize, name: &str) -> bool {
+    pub(super) fn shares_passes(&self, worker: usize, name: &Name) -> bool {
         let is_on_card =
             !self.workers[worker].works_on_host() && self.usable(worker, name).is_some();
         is_on_card || self.is_streamed(worker, name)
     }
 
-    pub(super) fn disk_bytes(&self, worker: usize, name: &str) -> u64 {
+    pub(super) fn disk_bytes(&self, worker: usize, name: &Name) -> u64 {
         self.usable(worker, name).map_or(0, |key| key.disk_bytes())
     }
 
     /// How many ordinary jobs go to `worker` in one call.
-    pub(super) fn batch_size(&self, worker: usize, name: &str) -> usize {
+    pub(super) fn batch_size(&self, worker: usize, name: &Name) -> usize {
         match self.config.max_batch_size {
             _ if !self.is_streamed(worker, name) => 1,
             0 => {
@@ -163,7 +164,7 @@ impl State {
         if is_idle || jobs == size || is_due { members } else { Vec::new() }
     }
 
-    fn send(&mut self, worker: usize, name: Arc<str>, priority: Priority, parts: Vec<Place>) {
+    fn send(&mut self, worker: usize, name: Name, priority: Priority, parts: Vec<Place>) {
         let Some(key) = self.usable(worker, &name).cloned() else { return };
         let span = self.jobs[&parts[0].0].span.clone();
         let mut tasks = Vec::new();

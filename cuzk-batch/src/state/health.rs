@@ -7,7 +7,6 @@ use tracing::{info, warn};
 
 use super::{Action, JobId, Member, State, Step};
 use crate::Error;
-use crate::key::given_name;
 
 /// What a prover is charged for a partition that it spoils, and at most for one call. Each good
 /// partition takes one off, so a prover stays in service if it spoils less than about one in eleven.
@@ -69,7 +68,7 @@ impl State {
         let Some(entry) = self.jobs.get_mut(&id) else { return Error::Device { device, cause } };
         let name = entry.key.name.clone();
         let part = &mut entry.parts[partition];
-        let key_fault = |cause| Error::Key { name: given_name(&name).to_owned(), cause };
+        let key_fault = |cause| Error::Key { name: name.given.to_string(), cause };
         let error = match (cause, self.keys.get_mut(&name)) {
             (Cause::InvalidProof, Some(key)) => {
                 key.has_proved &=

@@ -7,7 +7,7 @@ use cuzk_core::{Error as Cause, FileStamp, LoadedKey, Placement};
 
 use super::room::RoomWait;
 use super::{Action, Entry, JobId, State, Step, WorkerState};
-use crate::key::given_name;
+use crate::key::Name;
 use crate::{Error, Key, Result, Role};
 
 /// A key that takes longer to open, as from a dead disk, holds up other keys' loads no more.
@@ -90,7 +90,7 @@ impl WorkerState {
         self.slots.values().any(|slot| matches!(slot, Slot::Loading { .. }))
     }
 
-    pub(super) fn is_loading_key(&self, name: &str) -> bool {
+    pub(super) fn is_loading_key(&self, name: &Name) -> bool {
         matches!(self.slots.get(name), Some(Slot::Loading { .. }))
     }
 
@@ -100,18 +100,10 @@ impl WorkerState {
 }
 
 impl State {
-    /// `key`, under a name that no other key has here.
-    pub(super) fn recognise(&mut self, key: &Key) -> Key {
-        let mut own_name = None;
-        for (name, state) in self.keys.iter_mut().filter(|(name, _)| given_name(name) == &*key.name)
-        {
-            state.is_replaced = !state.key.is(key);
-            own_name = own_name.or((!state.is_replaced).then(|| name.clone()));
-        }
-        match own_name {
-            Some(name) => key.named(name),
-            None if self.keys.contains_key(&key.name) => key.numbered(self.serial),
-            None => key.clone(),
+    /// Lets `key` take the place of any other that was given its name.
+    pub(super) fn replace_namesakes(&mut self, key: &Key) {
+        for (name, state) in self.keys.iter_mut().filter(|(name, _)| name.given == key.name.given) {
+            state.is_replaced = *name != key.name;
         }
     }
 
@@ -124,7 +116,7 @@ impl State {
         }
     }
 
-    pub(super) fn is_slow_to_open(&self, worker: usize, name: &str) -> bool {
+    pub(super) fn is_slow_to_open(&self, worker: usize, name: &Name) -> bool {
         let slot = self.workers[worker].slots.get(name);
         matches!(slot, Some(Slot::Loading { since, host_bytes: None, .. }) if self.now - *since > SLOW_OPENING)
     }
@@ -175,7 +167,7 @@ impl State {
         of_role(role).chain(of_role(self.ordinary_role().filter(|_| needs_help)))
     }
 
-    pub(super) fn usable(&self, worker: usize, name: &str) -> Option<&Arc<dyn LoadedKey>> {
+    pub(super) fn usable(&self, worker: usize, name: &Name) -> Option<&Arc<dyn LoadedKey>> {
         self.workers[worker].slots.get(name)?.usable()
     }
 
@@ -183,7 +175,7 @@ impl State {
         entry.is_waiting() && self.workers_for(&entry.key).any(|other| other == worker)
     }
 
-    pub(super) fn is_streamed(&self, worker: usize, name: &str) -> bool {
+    pub(super) fn is_streamed(&self, worker: usize, name: &Name) -> bool {
         self.usable(worker, name).is_some_and(|key| key.placement().streamed_bytes > 0)
     }
 
@@ -191,7 +183,7 @@ impl State {
         self.workers_for(key).all(|worker| self.usable(worker, &key.name).is_some())
     }
 
-    pub(super) fn placement(&self, name: &str) -> Option<Placement> {
+    pub(super) fn placement(&self, name: &Name) -> Option<Placement> {
         let placements = (0..self.workers.len()).filter_map(|worker| self.usable(worker, name));
         placements.map(|key| key.placement()).reduce(|mut sum, placement| {
             sum += placement;
@@ -199,7 +191,7 @@ impl State {
         })
     }
 
-    pub(super) fn host_bytes(&self, name: &str) -> u64 {
+    pub(super) fn host_bytes(&self, name: &Name) -> u64 {
         let copies = self.workers.iter().map(|worker| match worker.slots.get(name) {
             Some(
                 Slot::Loaded { host_bytes, .. }
@@ -210,13 +202,13 @@ impl State {
         copies.sum::<u64>() + self.keys.get(name).map_or(0, |key| key.shape_bytes)
     }
 
-    pub(super) fn touch(&mut self, name: &str) {
+    pub(super) fn touch(&mut self, name: &Name) {
         if let Some(key) = self.keys.get_mut(name) {
             key.last_used = self.now;
         }
     }
 
-    pub(super) fn distrust(&mut self, worker: usize, name: &str) {
+    pub(super) fn distrust(&mut self, worker: usize, name: &Name) {
         if let Some(Slot::Loaded { is_trusted, .. }) = self.workers[worker].slots.get_mut(name) {
             *is_trusted = false;
         }
@@ -252,29 +244,29 @@ impl State {
 
     /// The least recently used key that `worker` has decoded in host memory and may drop, even if
     /// jobs still want it. On a card, keys give way to one another without being dropped.
-    pub(super) fn next_to_evict(&self, worker: usize) -> Option<Arc<str>> {
+    pub(super) fn next_to_evict(&self, worker: usize) -> Option<Name> {
         let worker = Some(&self.workers[worker]).filter(|worker| worker.works_on_host())?;
         let loaded = worker.slots.iter().filter(|(_, slot)| matches!(slot, Slot::Loaded { .. }));
         let keys = loaded.map(|(name, _)| &self.keys[name]).filter(|state| !state.is_kept());
         keys.min_by_key(|state| state.last_used).map(|state| state.key.name.clone())
     }
 
-    pub(super) fn users(&self, name: &str) -> usize {
-        self.jobs.values().filter(|entry| &*entry.key.name == name).count()
+    pub(super) fn users(&self, name: &Name) -> usize {
+        self.jobs.values().filter(|entry| entry.key.name == *name).count()
     }
 
-    fn is_idle(&self, name: &str) -> bool {
+    fn is_idle(&self, name: &Name) -> bool {
         self.users(name) == 0 && !self.workers.iter().any(|worker| worker.is_loading_key(name))
     }
 
-    pub(super) fn is_evictable(&self, name: &str) -> bool {
+    pub(super) fn is_evictable(&self, name: &Name) -> bool {
         self.is_idle(name) && !self.keys.get(name).is_some_and(KeyState::is_kept)
     }
 
     /// Drops the key that was last given this name. Gives the bytes freed, if it was loaded.
     pub fn evict(&mut self, given: &str) -> Result<Option<u64>> {
         let mut keys = self.keys.iter().filter(|(_, state)| !state.is_replaced);
-        match keys.find(|(name, _)| given_name(name) == given).map(|(name, _)| name.clone()) {
+        match keys.find(|(name, _)| &*name.given == given).map(|(name, _)| name.clone()) {
             Some(name) if self.is_evictable(&name) => Ok(self.unload(&name)),
             Some(_) => Err(Error::KeyInUse(given.to_owned())),
             None => Ok(None),
@@ -282,7 +274,7 @@ impl State {
     }
 
     /// Drops a key from every prover and from the host.
-    fn unload(&mut self, name: &str) -> Option<u64> {
+    fn unload(&mut self, name: &Name) -> Option<u64> {
         let state = self.keys.get_mut(name)?;
         let key = state.key.clone();
         let shape_bytes = std::mem::take(&mut state.shape_bytes);
@@ -297,7 +289,7 @@ impl State {
     }
 
     /// Frees the host memory of the least recently used key that no job wants, if there is one.
-    pub(super) fn evict_idle_key(&mut self, may_go: impl Fn(&str) -> bool) -> bool {
+    pub(super) fn evict_idle_key(&mut self, may_go: impl Fn(&Name) -> bool) -> bool {
         let idle = self.keys.iter().filter(|(name, _)| {
             may_go(name) && self.is_evictable(name) && self.host_bytes(name) > 0
         });

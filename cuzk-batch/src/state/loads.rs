@@ -6,7 +6,7 @@ use cuzk_core::{Blame, Error as Cause, FileStamp, LoadedKey, Placement};
 
 use super::keys::Slot;
 use super::{Entry, JobId, Reply, State};
-use crate::key::given_name;
+use crate::key::Name;
 use crate::{Error, Loaded, Result};
 
 /// What a load brings back.
@@ -24,7 +24,7 @@ impl State {
     pub fn opened(
         &mut self,
         worker: usize,
-        name: &Arc<str>,
+        name: &Name,
         shape_bytes: u64,
         key_bytes: u64,
     ) -> Result<bool> {
@@ -37,7 +37,7 @@ impl State {
         let decoded = if self.workers[worker].works_on_host() { key_bytes } else { 0 };
         let budget = self.config.memory_budget;
         while self.memory().used() + decoded > budget {
-            if self.evict_idle_key(|other| other != &**name) {
+            if self.evict_idle_key(|other| other != name) {
                 continue;
             }
             let needed = self.host_bytes(name) + self.memory().pinned + decoded;
@@ -65,7 +65,7 @@ impl State {
     }
 
     /// Ends a load that failed for no fault of the prover's.
-    pub fn not_opened(&mut self, worker: usize, name: &str, error: &Error) {
+    pub fn not_opened(&mut self, worker: usize, name: &Name, error: &Error) {
         if self.workers[worker].is_loading_key(name) {
             self.workers[worker].slots.remove(name);
         }
@@ -74,12 +74,12 @@ impl State {
         }
     }
 
-    fn waiting_for(&self, name: &str) -> Vec<JobId> {
-        self.ids(|entry| &*entry.key.name == name && entry.is_waiting())
+    fn waiting_for(&self, name: &Name) -> Vec<JobId> {
+        self.ids(|entry| entry.key.name == *name && entry.is_waiting())
     }
 
     /// The key may be what makes its load panic, so the prover is judged by its test alone.
-    fn load_panicked(&mut self, worker: usize, name: &str) {
+    fn load_panicked(&mut self, worker: usize, name: &Name) {
         self.start_test(worker);
         for id in self.waiting_for(name) {
             let Some(entry) = self.jobs.get_mut(&id) else { continue };
@@ -90,7 +90,7 @@ impl State {
         }
     }
 
-    pub fn loaded(&mut self, worker: usize, name: &Arc<str>, result: cuzk_core::Result<Opened>) {
+    pub fn loaded(&mut self, worker: usize, name: &Name, result: cuzk_core::Result<Opened>) {
         // The prover may have been set aside meanwhile.
         let Some(&Slot::Loading { since, .. }) = self.workers[worker].slots.get(name) else {
             return self.free(result);
@@ -129,7 +129,7 @@ impl State {
                 return self.judge_call(worker, 0, vec![cause]);
             }
             Err(cause) => {
-                let error = Error::Key { name: given_name(name).to_owned(), cause };
+                let error = Error::Key { name: name.given.to_string(), cause };
                 return self.not_opened(worker, name, &error);
             }
         };
@@ -160,7 +160,7 @@ impl State {
         }
     }
 
-    fn refusal(&self, name: &str) -> Error {
+    fn refusal(&self, name: &Name) -> Error {
         let refusal = self.workers.iter().find_map(|worker| match worker.slots.get(name)? {
             Slot::Refused(cause) => Some(Error::Device {
                 device: Box::new(worker.device.clone()),

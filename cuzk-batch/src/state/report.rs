@@ -1,7 +1,6 @@
 //! The state as callers see it.
 
 use super::{Entry, Part, State, Step, WorkerState};
-use crate::key::given_name;
 use crate::status::{self, Stage, Status};
 
 impl State {
@@ -9,7 +8,7 @@ impl State {
     pub fn status(&self) -> Status {
         let workers = || 0..self.workers.len();
         let keys = self.keys.iter().map(|(name, state)| status::KeyStatus {
-            name: given_name(name).to_owned(),
+            name: name.given.to_string(),
             placement: self.placement(name),
             is_prepared: workers()
                 .any(|worker| self.usable(worker, name).is_some_and(|key| key.is_prepared())),
@@ -47,7 +46,7 @@ impl State {
         };
         Some(status::JobStatus {
             label: job.label.clone(),
-            key: job.key.name.to_string(),
+            key: job.key.name.given.to_string(),
             priority: job.priority,
             age: self.now - entry.submitted,
             is_waiting_for_room: self.without_room_since(&entry.key).is_some(),
@@ -60,7 +59,7 @@ impl State {
             let first = call.members.first()?;
             Some(status::Running {
                 label: self.jobs.get(&first.job)?.job.as_ref()?.label.clone(),
-                key: given_name(&call.key).to_owned(),
+                key: call.key.given.to_string(),
                 partition: first.partition,
                 elapsed: self.now - worker.running_since?,
             })

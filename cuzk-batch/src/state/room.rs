@@ -6,6 +6,7 @@ use tracing::warn;
 
 use super::keys::Slot;
 use super::{Action, JobId, State};
+use crate::key::Name;
 use crate::{Error, Key, Role};
 
 /// How often a key that found no room is tried again.
@@ -19,7 +20,7 @@ pub(super) struct RoomWait {
 }
 
 impl State {
-    fn room_wait(&self, worker: usize, name: &str) -> Option<RoomWait> {
+    fn room_wait(&self, worker: usize, name: &Name) -> Option<RoomWait> {
         match self.workers[worker].slots.get(name)? {
             Slot::Loaded { room_wait, .. } => *room_wait,
             _ => None,
@@ -27,7 +28,7 @@ impl State {
     }
 
     /// Whether `name` must wait before its next call to `worker`.
-    pub(super) fn is_waiting_for_room(&self, worker: usize, name: &str) -> bool {
+    pub(super) fn is_waiting_for_room(&self, worker: usize, name: &Name) -> bool {
         self.room_wait(worker, name).is_some_and(|wait| self.now - wait.last_tried < RETRY_AFTER)
     }
 
@@ -37,7 +38,7 @@ impl State {
         self.workers_for(key).map(since).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
-    pub(super) fn found_room(&mut self, worker: usize, name: &str) {
+    pub(super) fn found_room(&mut self, worker: usize, name: &Name) {
         if let Some(Slot::Loaded { room_wait, .. }) = self.workers[worker].slots.get_mut(name) {
             *room_wait = None;
         }

@@ -9,13 +9,14 @@ use cuzk_core::Witness;
 use super::calls::CALLS_IN_FLIGHT;
 use super::{Action, Entry, JobId, State, Step};
 use crate::Error;
+use crate::key::Name;
 
 impl State {
     /// Starts witnesses in the jobs' order. Only the witnesses of jobs ahead count against a
     /// job's window, and no job takes memory that one ahead of it is waiting for.
     pub(super) fn start_witnesses(&mut self) {
         let mut used = self.memory().used();
-        let mut held = BTreeMap::<Arc<str>, (usize, usize)>::new();
+        let mut held = BTreeMap::<Name, (usize, usize)>::new();
         // A job that has ended counts too, for as long as its witnesses are in the making.
         for id in self.ids(|_| true) {
             let entry = &self.jobs[&id];
@@ -78,8 +79,8 @@ impl State {
         self.lead(entry).max(hurry)
     }
 
-    pub(super) fn is_synthesizing(&self, name: &str) -> bool {
-        let mut entries = self.jobs.values().filter(|entry| &*entry.key.name == name);
+    pub(super) fn is_synthesizing(&self, name: &Name) -> bool {
+        let mut entries = self.jobs.values().filter(|entry| entry.key.name == *name);
         entries.any(|entry| entry.count(|step| matches!(step, Step::Synthesizing { .. })) > 0)
     }
 

@@ -254,7 +254,11 @@ fn hold_the_witness_thread(
 #[test]
 fn a_second_key_of_one_name_takes_the_place_of_the_first() {
     let scheduler = scheduler(Faulty::default(), 1, 1);
-    let [first, second] = [1, 2].map(|count| key_and_parameters(count).0.named("same".into()));
+    let [first, second] = [1, 2].map(|count| {
+        let mut key = key_and_parameters(count).0;
+        key.name.given = "same".into();
+        key
+    });
     let gate = Arc::new(Barrier::new(2));
     let running = hold_the_witness_thread(&scheduler, &first, Statement::new(1, 3, 1), &gate);
     let statement = Statement::new(2, 3, 1);
@@ -291,7 +295,7 @@ fn submit_neither_drops_nor_waits_for_a_key_that_it_evicts() {
     let submitter = thread::current().id();
     let slow = SlowToDrop { dropped_on, gate: gate.clone(), submitter };
     let shape = || Shape::record(Squarings { count: 1, secret: 0 }).map(Arc::new);
-    let first = Key::new(&*next.name, shape, move || {
+    let first = Key::new(&*next.name.given, shape, move || {
         let _held = &slow;
         Ok(parameters.clone())
     });

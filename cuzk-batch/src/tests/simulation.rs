@@ -242,8 +242,8 @@ impl Simulation {
                 Action::Load { worker, ref key, .. } => {
                     let name = key.name.clone();
                     self.after(Duration::ZERO, move |this| {
-                        let opened = match this.faults.opening(&name) {
-                            Some(cause) => Err(Error::Key { name: name.to_string(), cause }),
+                        let opened = match this.faults.opening(&name.given) {
+                            Some(cause) => Err(Error::Key { name: name.given.to_string(), cause }),
                             None => this.state.opened(worker, &name, SHAPE_BYTES, this.key_bytes),
                         };
                         match opened {
@@ -342,12 +342,12 @@ impl Simulation {
     }
 
     fn load(&mut self, worker: usize, key: &Key) -> cuzk_core::Result<Opened> {
-        self.faults.load(worker, &key.name, self.now).map_or(Ok(()), Err)?;
+        self.faults.load(worker, &key.name.given, self.now).map_or(Ok(()), Err)?;
         let streamed_bytes = (self.hardware == Hardware::SmallCard).into();
         let placement = Placement { resident_bytes: self.key_bytes, streamed_bytes };
         let loaded = Arc::new(FakeKey::new(placement, self.disk_bytes));
         self.cards[worker].keys.push(Arc::downgrade(&loaded));
-        self.loads.push((worker, key.name.to_string()));
+        self.loads.push((worker, key.name.given.to_string()));
         Ok(Opened { key: loaded, stamp: Some(Default::default()), pinned: self.hardware.pinned() })
     }
 }
