@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use cuzk_core::{Error as Cause, LoadedKey, Prover};
+use cuzk_core::{Error as Cause, Prover};
 use futures::channel::{mpsc, oneshot};
 use futures::executor::block_on;
 use futures::future::BoxFuture;
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tracing::{Instrument, info_span};
 
-use crate::state::{Action, JobId, Opened, State, WorkerState};
+use crate::state::{Action, JobId, Slot, State, WorkerState};
 use crate::status::Status;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Worker};
 
@@ -72,8 +72,7 @@ impl Scheduler {
         }
         let (work, queue) = mpsc::unbounded();
         let poll = move || block_on(queue.for_each_concurrent(None, |work| work));
-        let poller =
-            thread::Builder::new().name("cuzk-scheduler".into()).spawn(poll).map_err(no_thread)?;
+        let poller = spawn("cuzk-scheduler", poll)?;
         let provers = workers.into_iter().map(|worker| worker.prover).collect();
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
@@ -94,9 +93,7 @@ impl Scheduler {
                 });
             }
         };
-        let clock =
-            thread::Builder::new().name("cuzk-clock".into()).spawn(tick).map_err(no_thread)?;
-        scheduler.clock = Some((running, clock));
+        scheduler.clock = Some((running, spawn("cuzk-clock", tick)?));
         Ok(scheduler)
     }
 
@@ -120,6 +117,11 @@ impl Scheduler {
     pub fn ordinary_prover(&self) -> Option<Arc<dyn Prover>> {
         let worker = self.shared.look(|state| state.ordinary_worker())?;
         Some(self.shared.provers[worker].clone())
+    }
+
+    /// The threads that compute the witnesses of jobs of this priority.
+    pub fn pool(&self, priority: Priority) -> &ThreadPool {
+        self.shared.pool(priority)
     }
 
     /// What the scheduler is doing now.
@@ -160,6 +162,14 @@ impl Drop for Scheduler {
 }
 
 impl Shared {
+    fn pool(&self, priority: Priority) -> &ThreadPool {
+        match priority {
+            Priority::Critical => &self.critical_pool,
+            Priority::High => &self.high_pool,
+            Priority::Normal | Priority::Low => &self.synthesis_pool,
+        }
+    }
+
     fn hung_provers(&self) -> Vec<(usize, Cause)> {
         let silences = self.provers.iter().map(|prover| prover.check_alive(self.hang_timeout));
         silences
@@ -185,6 +195,15 @@ impl Shared {
         value
     }
 
+    /// Any call to a prover may change how much memory it has pinned.
+    fn update_after_call(self: &Arc<Self>, worker: usize, event: impl FnOnce(&mut State)) {
+        let pinned = pinned_by(&*self.provers[worker]);
+        self.update(|state| {
+            state.set_pinned(worker, pinned);
+            event(state);
+        });
+    }
+
     /// Hands work to the polling thread, or gives back a chore for this one.
     fn start(self: &Arc<Self>, action: Action) -> Option<Box<dyn FnOnce() + Send>> {
         let shared = self.clone();
@@ -203,8 +222,7 @@ impl Shared {
             Action::Release { worker } => async move {
                 // A card that cannot do this will fail its next call, and is judged by that.
                 let _ = caught(shared.provers[worker].release_memory()).await;
-                let pinned = pinned_by(&*shared.provers[worker]);
-                shared.update(|state| state.set_pinned(worker, pinned));
+                shared.update_after_call(worker, |_| ());
             }
             .boxed(),
             Action::Prove { worker, call, key, tasks, span } => async move {
@@ -215,21 +233,12 @@ impl Shared {
                 } else {
                     drop(key);
                 }
-                let pinned = pinned_by(&*shared.provers[worker]);
-                shared.update(|state| {
-                    state.set_pinned(worker, pinned);
-                    state.proved(worker, call, results);
-                });
+                shared.update_after_call(worker, |state| state.proved(worker, call, results));
             }
             .boxed(),
             Action::Synthesize { id, partition, job, cancel, span } => async move {
-                let pool = match job.priority {
-                    Priority::Critical => &shared.critical_pool,
-                    Priority::High => &shared.high_pool,
-                    Priority::Normal | Priority::Low => &shared.synthesis_pool,
-                };
                 let (reply, result) = oneshot::channel();
-                pool.spawn_fifo(move || {
+                shared.pool(job.priority).spawn_fifo(move || {
                     let began = Instant::now();
                     let witness = match cancel.is_cancelled() {
                         true => Err(Cause::Cancelled),
@@ -252,18 +261,18 @@ impl Shared {
     /// Runs `free` on a thread of its own, which only the dropping of the scheduler waits for.
     fn free(&self, free: impl FnOnce() + Send + 'static) {
         let (done, waiting) = oneshot::channel();
-        let _ = thread::Builder::new().name("cuzk-free".into()).spawn(move || {
+        let _ = spawn("cuzk-free", move || {
             free();
             let _ = done.send(());
         });
         let _ = self.work.unbounded_send(waiting.map(drop).boxed());
     }
 
-    async fn load(self: Arc<Self>, worker: usize, key: Key, evicted: Vec<Arc<dyn LoadedKey>>) {
+    async fn load(self: Arc<Self>, worker: usize, key: Key, evicted: Vec<Slot>) {
         let name = key.name.clone();
         let (reply, result) = oneshot::channel();
         // Not in a pool: a thread that steals work there could come back for the key's lock.
-        let spawned = thread::Builder::new().name("cuzk-key".into()).spawn(move || {
+        let spawned = spawn("cuzk-key", move || {
             drop(evicted);
             let _ = reply.send(guarded(|| key.open()));
         });
@@ -271,7 +280,7 @@ impl Shared {
             Ok(opened) => {
                 opened.map_err(|cause| Error::Key { name: name.given.to_string(), cause })
             }
-            Err(lost) => Err(spawned.err().map_or_else(|| no_thread(lost), no_thread)),
+            Err(lost) => Err(spawned.err().unwrap_or_else(|| no_thread(lost))),
         };
         let admitted = opened.and_then(|(shape, parameters)| {
             let shape_bytes = shape.bytes() as u64;
@@ -286,11 +295,8 @@ impl Shared {
             Err(error) => return self.update(|state| state.not_opened(worker, &name, &error)),
         };
         let stamp = parameters.stamp();
-        let prover = &self.provers[worker];
-        let loaded = caught(prover.load(shape, parameters)).await;
-        let pinned = pinned_by(&**prover);
-        let loaded = loaded.map(|key| Opened { key, stamp, pinned });
-        self.update(|state| state.loaded(worker, &name, loaded));
+        let loaded = caught(self.provers[worker].load(shape, parameters)).await;
+        self.update_after_call(worker, |state| state.loaded(worker, &name, stamp, loaded));
     }
 }
 
@@ -308,6 +314,10 @@ async fn caught<T>(call: impl Future<Output = cuzk_core::Result<T>>) -> cuzk_cor
 fn guarded<T>(work: impl FnOnce() -> cuzk_core::Result<T>) -> cuzk_core::Result<T> {
     let panicked = |_| Err(Cause::Input("the circuit's code panicked".to_owned()));
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked)
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.to_owned()).spawn(work).map_err(no_thread)
 }
 
 fn no_thread(cause: impl std::fmt::Display) -> Error {

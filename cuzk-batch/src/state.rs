@@ -22,8 +22,8 @@ use futures::channel::oneshot::Sender;
 use tracing::{Span, info_span};
 
 use self::health::Health;
-use self::keys::{KeyState, Slot};
-pub(crate) use self::loads::Opened;
+use self::keys::KeyState;
+pub(crate) use self::keys::Slot;
 use crate::key::Name;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Role, Timings};
 
@@ -42,7 +42,7 @@ pub(crate) enum Action {
     /// Ends in [`State::proved`].
     Prove { worker: usize, call: u64, key: Arc<dyn LoadedKey>, tasks: Vec<Task>, span: Span },
     /// Ends in [`State::loaded`]. The `evicted` keys are dropped first.
-    Load { worker: usize, key: Key, evicted: Vec<Arc<dyn LoadedKey>> },
+    Load { worker: usize, key: Key, evicted: Vec<Slot> },
     /// Ends in [`State::synthesized`].
     Synthesize { id: JobId, partition: usize, job: Arc<Job>, cancel: Cancel, span: Span },
     /// Gives a prover's device memory back. Ends in [`State::set_pinned`].
@@ -95,6 +95,10 @@ impl WorkerState {
             proved: 0,
             health: Health::default(),
         }
+    }
+
+    fn failure(&self, cause: cuzk_core::Error) -> Error {
+        Error::Device { device: Box::new(self.device.clone()), cause }
     }
 }
 
@@ -164,6 +168,11 @@ enum Step {
 impl Entry {
     fn count(&self, matches: impl Fn(&Step) -> bool) -> usize {
         self.parts.iter().filter(|part| matches(&part.step)).count()
+    }
+
+    /// How many of its witnesses are in the making.
+    fn making(&self) -> usize {
+        self.count(|step| matches!(step, Step::Synthesizing { .. }))
     }
 
     /// Whether it has anything left to give a device.

@@ -147,13 +147,10 @@ impl State {
         for &id in fellows.take(size) {
             let entry = &self.jobs[&id];
             let ready: Vec<_> = self.ready(worker, id).take(self.share(entry)).collect();
-            let count = |matches: fn(&Step) -> bool| entry.count(matches);
+            let has_pending = entry.count(|step| matches!(step, Step::Pending)) > 0;
             // On a busy card, witnesses that have not begun may only be waiting their turn.
-            let is_growing = ready.len() < self.share(entry)
-                && (count(|step| matches!(step, Step::Synthesizing { .. })) > 0
-                    || !is_idle
-                        && self.is_synthesizing(name)
-                        && count(|step| matches!(step, Step::Pending)) > 0);
+            let awaits_turn = !is_idle && has_pending && self.is_synthesizing(name);
+            let is_growing = ready.len() < self.share(entry) && (entry.making() > 0 || awaits_turn);
             if is_growing {
                 return if is_idle && !is_patient { members } else { Vec::new() };
             }

@@ -64,8 +64,8 @@ impl State {
             Blame::Host => return Error::Host(cause),
             _ => {}
         }
-        let device = Box::new(self.workers[worker].device.clone());
-        let Some(entry) = self.jobs.get_mut(&id) else { return Error::Device { device, cause } };
+        let prover = &self.workers[worker];
+        let Some(entry) = self.jobs.get_mut(&id) else { return prover.failure(cause) };
         let name = entry.key.name.clone();
         let part = &mut entry.parts[partition];
         let key_fault = |cause| Error::Key { name: name.given.to_string(), cause };
@@ -78,7 +78,7 @@ impl State {
                         "its proof of partition {partition} does not verify, though the witness \
                          is good and the key has given good proofs"
                     );
-                    Error::Device { device, cause: Cause::Device(cause) }
+                    prover.failure(Cause::Device(cause))
                 } else {
                     self.start_test(worker);
                     key_fault(Cause::InvalidProof)
@@ -90,7 +90,7 @@ impl State {
                 self.start_test(worker);
                 Error::Panic
             }
-            (cause, _) => Error::Device { device, cause },
+            (cause, _) => prover.failure(cause),
         };
         self.distrust(worker, &name);
         error

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use cuzk_core::{Error as Cause, FileStamp, LoadedKey, Placement};
 
 use super::room::RoomWait;
-use super::{Action, Entry, JobId, State, Step, WorkerState};
+use super::{Action, Entry, JobId, State, WorkerState};
 use crate::key::Name;
 use crate::{Error, Key, Result, Role};
 
@@ -47,7 +47,7 @@ impl KeyState {
 }
 
 /// A key on one prover.
-pub(super) enum Slot {
+pub(crate) enum Slot {
     Loading {
         since: Instant,
         /// What the prover is decoding into host memory. `None` until the key has been opened.
@@ -63,22 +63,6 @@ pub(super) enum Slot {
     WaitingForMemory,
     /// The prover cannot take the key. It is asked again when the jobs that know this are gone.
     Refused(Cause),
-}
-
-impl Slot {
-    pub fn usable(&self) -> Option<&Arc<dyn LoadedKey>> {
-        match self {
-            Self::Loaded { key, is_trusted: true, .. } => Some(key),
-            _ => None,
-        }
-    }
-
-    fn into_key(self) -> Option<Arc<dyn LoadedKey>> {
-        match self {
-            Self::Loaded { key, .. } => Some(key),
-            _ => None,
-        }
-    }
 }
 
 impl WorkerState {
@@ -123,9 +107,7 @@ impl State {
 
     /// Whether room is held by a load or a witness that can give way only once it is done.
     pub(super) fn will_have_room(&self, worker: usize) -> bool {
-        let is_making =
-            |entry: &Entry| entry.count(|step| matches!(step, Step::Synthesizing { .. })) > 0;
-        self.workers[worker].is_loading() || self.jobs.values().any(is_making)
+        self.workers[worker].is_loading() || self.jobs.values().any(|entry| entry.making() > 0)
     }
 
     /// The role of the provers that serve `key`, if any is left.
@@ -168,7 +150,15 @@ impl State {
     }
 
     pub(super) fn usable(&self, worker: usize, name: &Name) -> Option<&Arc<dyn LoadedKey>> {
-        self.workers[worker].slots.get(name)?.usable()
+        match self.workers[worker].slots.get(name)? {
+            Slot::Loaded { key, is_trusted: true, .. } => Some(key),
+            _ => None,
+        }
+    }
+
+    /// The key as each prover has it that can use it.
+    pub(super) fn copies(&self, name: &Name) -> impl Iterator<Item = &Arc<dyn LoadedKey>> {
+        (0..self.workers.len()).filter_map(move |worker| self.usable(worker, name))
     }
 
     pub(super) fn wants(&self, worker: usize, entry: &Entry) -> bool {
@@ -184,8 +174,7 @@ impl State {
     }
 
     pub(super) fn placement(&self, name: &Name) -> Option<Placement> {
-        let placements = (0..self.workers.len()).filter_map(|worker| self.usable(worker, name));
-        placements.map(|key| key.placement()).reduce(|mut sum, placement| {
+        self.copies(name).map(|key| key.placement()).reduce(|mut sum, placement| {
             sum += placement;
             sum
         })
@@ -235,8 +224,7 @@ impl State {
         if state.calls.iter().any(|call| leaving.contains(&call.key)) {
             return false;
         }
-        let evicted =
-            leaving.iter().filter_map(|name| state.slots.remove(name)?.into_key()).collect();
+        let evicted = leaving.iter().filter_map(|name| state.slots.remove(name)).collect();
         state.slots.insert(key.name.clone(), Slot::Loading { since: self.now, host_bytes: None });
         self.actions.push(Action::Load { worker, key, evicted });
         true

@@ -9,15 +9,6 @@ use super::{Entry, JobId, Reply, State};
 use crate::key::Name;
 use crate::{Error, Loaded, Result};
 
-/// What a load brings back.
-pub(crate) struct Opened {
-    pub key: Arc<dyn LoadedKey>,
-    /// The key's file as it was opened, if it is from a file.
-    pub stamp: Option<FileStamp>,
-    /// What the prover has pinned now, if it has memory of its own.
-    pub pinned: Option<u64>,
-}
-
 impl State {
     /// Counts a key's shape, and says whether its load may go on. A prover that works in host
     /// memory is about to decode `key_bytes` there, for which other keys may have to leave first.
@@ -90,7 +81,14 @@ impl State {
         }
     }
 
-    pub fn loaded(&mut self, worker: usize, name: &Name, result: cuzk_core::Result<Opened>) {
+    /// `stamp` is of the key's file as it was opened, if it is from a file.
+    pub fn loaded(
+        &mut self,
+        worker: usize,
+        name: &Name,
+        stamp: Option<FileStamp>,
+        result: cuzk_core::Result<Arc<dyn LoadedKey>>,
+    ) {
         // The prover may have been set aside meanwhile.
         let Some(&Slot::Loading { since, .. }) = self.workers[worker].slots.get(name) else {
             return self.free(result);
@@ -102,12 +100,11 @@ impl State {
         self.touch(name);
         self.workers[worker].last_busy = Some(self.now);
         let slot = match result {
-            Ok(Opened { key, stamp, pinned }) => {
+            Ok(key) => {
                 if let Some(state) = self.keys.get_mut(name) {
                     state.has_proved &= std::mem::replace(&mut state.stamp, stamp) == stamp;
                 }
                 let Placement { resident_bytes, streamed_bytes } = key.placement();
-                self.workers[worker].pinned = pinned;
                 let decoded = if self.workers[worker].works_on_host() { resident_bytes } else { 0 };
                 // A key that has no file is streamed from the host's memory.
                 let host_bytes = decoded + if stamp.is_some() { 0 } else { streamed_bytes };
@@ -162,10 +159,7 @@ impl State {
 
     fn refusal(&self, name: &Name) -> Error {
         let refusal = self.workers.iter().find_map(|worker| match worker.slots.get(name)? {
-            Slot::Refused(cause) => Some(Error::Device {
-                device: Box::new(worker.device.clone()),
-                cause: cause.clone(),
-            }),
+            Slot::Refused(cause) => Some(worker.failure(cause.clone())),
             _ => None,
         });
         refusal.unwrap_or(Error::NoDevice)

@@ -7,14 +7,14 @@ use tracing::warn;
 use super::keys::Slot;
 use super::{Action, JobId, State};
 use crate::key::Name;
-use crate::{Error, Key, Role};
+use crate::{Key, Role};
 
 /// How often a key that found no room is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// A key's calls have found the card taken by another program.
 #[derive(Clone, Copy)]
-pub(super) struct RoomWait {
+pub(crate) struct RoomWait {
     since: Instant,
     last_tried: Instant,
 }
@@ -58,8 +58,7 @@ impl State {
         }
         let since = self.without_room_since(&entry.key).unwrap_or(self.now).max(entry.submitted);
         if entry.reply.is_none() || self.now - since >= self.config.max_room_wait {
-            let device = Box::new(self.workers[worker].device.clone());
-            self.fail(id, Error::Device { device, cause });
+            self.fail(id, self.workers[worker].failure(cause));
         }
     }
 

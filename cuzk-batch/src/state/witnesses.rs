@@ -25,7 +25,7 @@ impl State {
             let window = if reserved == 0 { 1 } else { self.window(entry) };
             let most_at_once = self.most_at_once(entry);
             let (held, making) = held.entry(entry.key.name.clone()).or_default();
-            *making += entry.count(|step| matches!(step, Step::Synthesizing { .. }));
+            *making += entry.making();
             *held += entry.count(|step| {
                 matches!(step, Step::Synthesizing { .. } | Step::Ready(_) | Step::Proving(_))
             });
@@ -80,8 +80,7 @@ impl State {
     }
 
     pub(super) fn is_synthesizing(&self, name: &Name) -> bool {
-        let mut entries = self.jobs.values().filter(|entry| entry.key.name == *name);
-        entries.any(|entry| entry.count(|step| matches!(step, Step::Synthesizing { .. })) > 0)
+        self.jobs.values().any(|entry| entry.key.name == *name && entry.making() > 0)
     }
 
     fn lead(&self, entry: &Entry) -> usize {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cuzk_core::{Device, Error as Cause, Placement, Proof, Task};
+use cuzk_core::{Device, Error as Cause, LoadedKey, Placement, Proof, Task};
 use futures::channel::oneshot::{self, Receiver};
 
 use super::stand_ins::{FakeKey, Tagged, tag_of};
 pub use super::stand_ins::{Tag, key, new_key, proof_of, witness_bytes};
-use crate::state::{Action, JobId, Opened, State, WorkerState};
+use crate::state::{Action, JobId, State, WorkerState};
 use crate::status::Stage;
 use crate::{Config, Error, Job, Key, Loaded, Priority, Proved, Result, Role};
 
@@ -284,7 +284,7 @@ impl Simulation {
                 let result = self.load(worker, &key);
                 self.work(worker, LOAD, move |this| {
                     this.cards[worker].is_busy = false;
-                    this.state.loaded(worker, &key.name, result);
+                    this.state.loaded(worker, &key.name, Some(Default::default()), result);
                 });
             }
             Some(Action::Test { .. }) => {
@@ -341,14 +341,14 @@ impl Simulation {
         self.work(worker, time, move |this| this.prove(worker, call, tasks, results));
     }
 
-    fn load(&mut self, worker: usize, key: &Key) -> cuzk_core::Result<Opened> {
+    fn load(&mut self, worker: usize, key: &Key) -> cuzk_core::Result<Arc<dyn LoadedKey>> {
         self.faults.load(worker, &key.name.given, self.now).map_or(Ok(()), Err)?;
         let streamed_bytes = (self.hardware == Hardware::SmallCard).into();
         let placement = Placement { resident_bytes: self.key_bytes, streamed_bytes };
         let loaded = Arc::new(FakeKey::new(placement, self.disk_bytes));
         self.cards[worker].keys.push(Arc::downgrade(&loaded));
         self.loads.push((worker, key.name.given.to_string()));
-        Ok(Opened { key: loaded, stamp: Some(Default::default()), pinned: self.hardware.pinned() })
+        Ok(loaded)
     }
 }
 
