@@ -8,6 +8,7 @@ mod tests;
 mod values;
 
 use std::env;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,7 +22,7 @@ use serde::Deserialize;
 pub use self::checks::ignored_variables;
 pub use self::overrides::{CONFIG_HELP, Overrides, PARAMS_HELP};
 pub use self::values::Address;
-pub(crate) use self::values::{Budget, DeviceName, Network, Size, StatusAddress, Text, Time};
+pub(crate) use self::values::{Budget, DeviceName, Network, Text};
 use crate::{Error, Result};
 
 /// Where Curio's own daemon keeps its settings and keys. They come first if they exist.
@@ -59,12 +60,16 @@ pub struct Config {
 #[serde(default)]
 pub(crate) struct Daemon {
     pub listen: Text<Address>,
-    pub status_listen: Text<StatusAddress>,
+    #[serde(deserialize_with = "values::status_address")]
+    pub status_listen: Option<SocketAddr>,
     pub allow_from: Vec<Text<Network>>,
-    pub max_message_size: Text<Size>,
-    pub result_retention: Text<Time>,
+    #[serde(deserialize_with = "values::size")]
+    pub max_message_size: u64,
+    #[serde(deserialize_with = "values::time")]
+    pub result_retention: Duration,
     pub max_results: usize,
-    pub drain_timeout: Text<Time>,
+    #[serde(deserialize_with = "values::time")]
+    pub drain_timeout: Duration,
 }
 
 impl Default for Daemon {
@@ -73,12 +78,12 @@ impl Default for Daemon {
             ["127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1", "fc00::/7"];
         Self {
             listen: Text(Address::default()),
-            status_listen: Text(StatusAddress(None)),
+            status_listen: None,
             allow_from: private.iter().flat_map(|network| network.parse()).map(Text).collect(),
-            max_message_size: Text(Size(256 << 20)),
-            result_retention: Text(Time(Duration::from_secs(600))),
+            max_message_size: 256 << 20,
+            result_retention: Duration::from_secs(600),
             max_results: 1024,
-            drain_timeout: Text(Time(Duration::from_secs(60))),
+            drain_timeout: Duration::from_secs(60),
         }
     }
 }
@@ -87,18 +92,16 @@ impl Default for Daemon {
 #[serde(default)]
 pub(crate) struct Memory {
     pub total_budget: Text<Budget>,
-    pub safety_margin: Text<Size>,
+    #[serde(deserialize_with = "values::size")]
+    pub safety_margin: u64,
     /// It has no effect. A released example file sets it, so it earns no warning.
-    eviction_min_idle: Option<Text<Time>>,
+    #[serde(deserialize_with = "values::time")]
+    eviction_min_idle: Option<Duration>,
 }
 
 impl Default for Memory {
     fn default() -> Self {
-        Self {
-            total_budget: Text(Budget::Auto),
-            safety_margin: Text(Size(5 << 30)),
-            eviction_min_idle: None,
-        }
+        Self { total_budget: Text(Budget::Auto), safety_margin: 5 << 30, eviction_min_idle: None }
     }
 }
 
@@ -109,9 +112,12 @@ pub(crate) struct Gpus {
     pub devices: Vec<Text<DeviceName>>,
     pub gpu_threads: u16,
     pub cores: Vec<usize>,
-    pub vram_limit: Option<Text<Size>>,
-    pub release_after: Option<Text<Time>>,
-    hang_timeout: Option<Text<Time>>,
+    #[serde(deserialize_with = "values::size")]
+    pub vram_limit: Option<u64>,
+    #[serde(deserialize_with = "values::time")]
+    pub release_after: Option<Duration>,
+    #[serde(deserialize_with = "values::time")]
+    hang_timeout: Option<Duration>,
     pub cpu_fallback: bool,
     pub portable_arithmetic: bool,
     #[serde(skip)]
@@ -122,7 +128,7 @@ pub(crate) struct Gpus {
 
 impl Gpus {
     pub fn hang_timeout(&self) -> Duration {
-        self.hang_timeout.map_or(cuzk::batch::Config::default().hang_timeout, |time| time.0.0)
+        self.hang_timeout.unwrap_or(cuzk::batch::Config::default().hang_timeout)
     }
 }
 
@@ -132,8 +138,10 @@ pub(crate) struct Scheduler {
     pub max_batch_size: u16,
     pub max_batch_wait_ms: u64,
     pub max_jobs: NonZeroUsize,
-    pub max_room_wait: Text<Time>,
-    pub job_timeout: Text<Time>,
+    #[serde(deserialize_with = "values::time")]
+    pub max_room_wait: Duration,
+    #[serde(deserialize_with = "values::time")]
+    pub job_timeout: Duration,
 }
 
 impl Default for Scheduler {
@@ -143,8 +151,8 @@ impl Default for Scheduler {
             max_batch_size: library.max_batch_size as u16,
             max_batch_wait_ms: library.max_batch_wait.as_millis() as u64,
             max_jobs: NonZeroUsize::new(library.max_jobs).unwrap_or(NonZeroUsize::MIN),
-            max_room_wait: Text(Time(library.max_room_wait)),
-            job_timeout: Text(Time(Duration::from_secs(12 * 3600))),
+            max_room_wait: library.max_room_wait,
+            job_timeout: Duration::from_secs(12 * 3600),
         }
     }
 }
@@ -225,15 +233,11 @@ impl Config {
         if config.is_shared() {
             config.suit_sharing(is_named);
         }
-        if let Some(address) = overrides.status_listen {
-            config.daemon.status_listen = Text(StatusAddress(Some(address)));
-        }
+        config.daemon.status_listen = overrides.status_listen.or(config.daemon.status_listen);
         if let Some(index) = overrides.device {
             config.gpus.devices = vec![Text(DeviceName::Index(index))];
         }
-        if let Some(ByteSize(bytes)) = overrides.vram_limit {
-            config.gpus.vram_limit = Some(Text(Size(bytes)));
-        }
+        config.gpus.vram_limit = overrides.vram_limit.map(|size| size.0).or(config.gpus.vram_limit);
         config.gpus.portable_arithmetic |= overrides.portable_arithmetic;
         config.gpus.no_affine_pairs = overrides.no_affine_pairs;
         config.gpus.backend = overrides.backend.map_or(config.gpus.backend, Text);
@@ -253,11 +257,11 @@ impl Config {
     fn suit_sharing(&mut self, file_is_named: bool) {
         // Only its own user can call it, and a miner may send non-interactive PoRep.
         if self.daemon.max_message_size == Daemon::default().max_message_size {
-            self.daemon.max_message_size = Text(Size(MAX_REQUEST_BYTES as u64));
+            self.daemon.max_message_size = MAX_REQUEST_BYTES as u64;
         }
         // The host's default file gives the port of `cuzk serve`, which may be running too.
         if !file_is_named {
-            self.daemon.status_listen = Text(StatusAddress(None));
+            self.daemon.status_listen = None;
         }
     }
 
@@ -269,10 +273,9 @@ impl Config {
     fn parse(text: &str) -> Result<Self, String> {
         let mut warnings = Vec::new();
         let unknown = |key: serde_ignored::Path| warnings.push(checks::unknown(&key.to_string()));
-        let mut config: Self = serde_ignored::deserialize(toml::Deserializer::new(text), unknown)
+        let config = serde_ignored::deserialize(toml::Deserializer::new(text), unknown)
             .map_err(|cause| cause.to_string().trim_end().to_owned())?;
-        config.warnings = warnings;
-        Ok(config)
+        Ok(Self { warnings, ..config })
     }
 
     /// The bytes of host memory that the daemon keeps within.
@@ -286,7 +289,7 @@ impl Config {
             ))
         };
         let limit = HostMemory::read().map_err(unknown)?.limit();
-        let margin = self.memory.safety_margin.0.0;
+        let margin = self.memory.safety_margin;
         limit.checked_sub(margin).filter(|&left| left > 0).ok_or_else(|| {
             Error::Setting(format!(
                 "this process may use {}, and memory.safety_margin takes {}; lower the margin",

@@ -105,8 +105,7 @@ fn examine_devices(config: &Config, keys: &Keys, report: &mut impl FnMut(Finding
         Ok(budget) => Finding::Good(format!("the memory budget is {}", ByteSize(*budget))),
         Err(error) => Finding::Fault(error.to_string()),
     });
-    let budget =
-        Shares::of(budget.unwrap_or(u64::MAX), config.daemon.max_message_size.0.0).scheduler;
+    let budget = Shares::of(budget.unwrap_or(u64::MAX), config.daemon.max_message_size).scheduler;
     let mut proofs = Vec::<Proved>::new();
 
     let open = |device: &_| {

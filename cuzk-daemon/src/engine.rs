@@ -56,15 +56,15 @@ impl Engine {
         let devices = devices::open(&config.gpus, &pool("cuzk-urgent-host")?)?;
         let pool = pool("cuzk-synth")?;
 
-        let shares = Shares::of(budget, config.daemon.max_message_size.0.0);
+        let shares = Shares::of(budget, config.daemon.max_message_size);
         let mut limits = batch::Config::default();
         limits.memory_budget = shares.scheduler;
         limits.memory_reserve = shares.reserve;
         limits.max_batch_size = config.scheduler.max_batch_size.into();
         limits.max_batch_wait = Duration::from_millis(config.scheduler.max_batch_wait_ms);
         limits.max_jobs = config.scheduler.max_jobs.get();
-        limits.max_room_wait = config.scheduler.max_room_wait.0.0;
-        limits.release_after = config.gpus.release_after.map(|time| time.0.0);
+        limits.max_room_wait = config.scheduler.max_room_wait;
+        limits.release_after = config.gpus.release_after;
         limits.hang_timeout = config.gpus.hang_timeout();
         limits.lookahead = config.pipeline.synthesis_lookahead.into();
         limits.synthesis_pool = Some(pool.clone());

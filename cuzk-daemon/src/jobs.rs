@@ -115,8 +115,8 @@ impl Jobs {
         Self {
             engine,
             counters,
-            timeout: config.scheduler.job_timeout.0.0,
-            retention: config.daemon.result_retention.0.0,
+            timeout: config.scheduler.job_timeout,
+            retention: config.daemon.result_retention,
             max_results: config.daemon.max_results,
             table: Mutex::default(),
         }

@@ -96,7 +96,7 @@ async fn run(
     keep: &mut Option<Arc<Engine>>,
 ) -> Result<()> {
     let settings = &config.daemon;
-    let status_port = match settings.status_listen.0.0 {
+    let status_port = match settings.status_listen {
         Some(address) => Some(Port::bind(address, &settings.allow_from).await?),
         None => None,
     };
@@ -110,8 +110,7 @@ async fn run(
     };
     *keep = Some(engine.clone());
     let jobs = Arc::new(Jobs::new(engine.clone(), counters.clone(), config));
-    let intake =
-        Arc::new(Intake::new(&engine.shares, settings.max_message_size.0.0, counters.clone()));
+    let intake = Arc::new(Intake::new(&engine.shares, settings.max_message_size, counters.clone()));
     let daemon = Arc::new(Daemon {
         jobs: jobs.clone(),
         intake,
@@ -160,7 +159,7 @@ async fn run(
     tell_systemd(NotifyState::Stopping);
     info!(jobs = jobs.counts().1, "draining");
     tokio::select! {
-        _ = timeout(settings.drain_timeout.0.0, until(|| (jobs.counts().1 == 0).then_some(()))) => {}
+        _ = timeout(settings.drain_timeout, until(|| (jobs.counts().1 == 0).then_some(()))) => {}
         () = signals.next() => {}
     }
     jobs.cancel_all("the daemon shut down before the job ended; send it again");

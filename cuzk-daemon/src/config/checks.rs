@@ -69,8 +69,8 @@ impl Config {
         };
         let sizes = [
             ("memory.total_budget", budget, 1 << 20, "64GiB"),
-            ("daemon.max_message_size", Some(self.daemon.max_message_size.0.0), 64 << 10, "256MiB"),
-            ("gpus.vram_limit", self.gpus.vram_limit.map(|limit| limit.0.0), 1 << 20, "12GiB"),
+            ("daemon.max_message_size", Some(self.daemon.max_message_size), 64 << 10, "256MiB"),
+            ("gpus.vram_limit", self.gpus.vram_limit, 1 << 20, "12GiB"),
         ];
         for (setting, bytes, least, example) in sizes {
             if let Some(bytes) = bytes.filter(|&bytes| bytes < least) {
@@ -80,7 +80,7 @@ impl Config {
             }
         }
         let times = [
-            ("scheduler.job_timeout", self.scheduler.job_timeout.0.0),
+            ("scheduler.job_timeout", self.scheduler.job_timeout),
             ("gpus.hang_timeout", self.gpus.hang_timeout()),
         ];
         match times.into_iter().find(|&(_, time)| time == Duration::ZERO) {

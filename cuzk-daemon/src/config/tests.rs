@@ -39,7 +39,7 @@ fn every_key_of_curios_daemon_is_taken() {
     assert_eq!(config.gpus.devices, [DeviceName::Index(1), DeviceName::Uuid(255)].map(Text));
     assert_eq!(config.gpus.devices[1].0.to_string(), "GPU-00000000-0000-0000-0000-0000000000ff");
     assert_eq!(config.memory.total_budget.0, Budget::Bytes(100_000_000_000));
-    assert_eq!(config.memory.safety_margin.0, Size(4096));
+    assert_eq!(config.memory.safety_margin, 4096);
     assert_eq!(config.key_folder(), KeyFolder::new("/keys"));
     assert_eq!((config.log_level(), config.log_format()), ("debug", LogFormat::Json));
     assert!(config.warnings[0].contains("\"daemon.colour\" is unknown"));

@@ -17,11 +17,14 @@ pub(crate) struct Text<T>(pub T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(text) => text,
-            other => other.to_string(),
-        };
-        text.trim().parse().map(Text).map_err(de::Error::custom)
+        text_of(deserializer)?.parse().map(Text).map_err(de::Error::custom)
+    }
+}
+
+fn text_of<'de, D: Deserializer<'de>>(value: D) -> Result<String, D::Error> {
+    match toml::Value::deserialize(value)? {
+        toml::Value::String(text) => Ok(text.trim().to_owned()),
+        other => Ok(other.to_string()),
     }
 }
 
@@ -81,16 +84,11 @@ impl Display for Address {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct StatusAddress(pub Option<SocketAddr>);
-
-impl FromStr for StatusAddress {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = || format!("{text:?} is not HOST:PORT, such as 127.0.0.1:9821");
-        (!text.is_empty()).then(|| resolve(text).ok_or_else(wrong)).transpose().map(Self)
-    }
+/// An empty text means no status port.
+pub fn status_address<'de, D: Deserializer<'de>>(value: D) -> Result<Option<SocketAddr>, D::Error> {
+    let text = text_of(value)?;
+    let wrong = || de::Error::custom(format!("{text:?} is not HOST:PORT, such as 127.0.0.1:9821"));
+    (!text.is_empty()).then(|| resolve(&text).ok_or_else(wrong)).transpose()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,16 +103,14 @@ impl FromStr for Network {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Size(pub u64);
+fn bytes_in(text: &str) -> Result<u64, String> {
+    let bytes = text.parse().map(|ByteSize(bytes)| bytes);
+    bytes.map_err(|_| format!("{text:?} is not a size, such as \"64GiB\" or \"500MB\""))
+}
 
-impl FromStr for Size {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let size = text.parse().map(|ByteSize(bytes)| Self(bytes));
-        size.map_err(|_| format!("{text:?} is not a size, such as \"64GiB\" or \"500MB\""))
-    }
+/// Reads a `u64` of bytes, or an `Option` of one.
+pub fn size<'de, D: Deserializer<'de>, T: From<u64>>(value: D) -> Result<T, D::Error> {
+    bytes_in(&text_of(value)?).map(T::from).map_err(de::Error::custom)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,24 +126,19 @@ impl FromStr for Budget {
         if text.eq_ignore_ascii_case("auto") {
             return Ok(Self::Auto);
         }
-        text.parse().map(|Size(bytes)| Self::Bytes(bytes)).map_err(|why| why + ", nor \"auto\"")
+        bytes_in(text).map(Self::Bytes).map_err(|why| why + ", nor \"auto\"")
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Time(pub Duration);
-
-impl FromStr for Time {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let units = [("h", 3600), ("m", 60), ("s", 1), ("", 1)];
-        let seconds = units.into_iter().find_map(|(unit, seconds): (_, u64)| {
-            Some(u64::from(text.strip_suffix(unit)?.trim_end().parse::<u32>().ok()?) * seconds)
-        });
-        let wrong = || format!("{text:?} is not a duration, such as \"90s\", \"5m\" or \"1h\"");
-        seconds.map(|seconds| Self(Duration::from_secs(seconds))).ok_or_else(wrong)
-    }
+/// Reads a `Duration`, or an `Option` of one.
+pub fn time<'de, D: Deserializer<'de>, T: From<Duration>>(value: D) -> Result<T, D::Error> {
+    let text = text_of(value)?;
+    let units = [("h", 3600), ("m", 60), ("s", 1), ("", 1)];
+    let seconds = units.into_iter().find_map(|(unit, seconds): (_, u64)| {
+        Some(u64::from(text.strip_suffix(unit)?.trim_end().parse::<u32>().ok()?) * seconds)
+    });
+    let wrong = || format!("{text:?} is not a duration, such as \"90s\", \"5m\" or \"1h\"");
+    seconds.map(Duration::from_secs).map(T::from).ok_or_else(|| de::Error::custom(wrong()))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

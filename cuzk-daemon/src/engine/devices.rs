@@ -113,7 +113,7 @@ pub fn open_first<T>(
 
 pub fn options(config: &Gpus, device: &Device) -> cuzk::Result<Options> {
     let mut options = Options::default().on(device)?;
-    options.memory_limit = config.vram_limit.map(|limit| limit.0.0);
+    options.memory_limit = config.vram_limit;
     options.kernel_cache = config.kernel_cache.clone();
     options.portable_arithmetic = config.portable_arithmetic;
     options.no_affine_pairs = config.no_affine_pairs;

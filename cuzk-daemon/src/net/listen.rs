@@ -166,7 +166,7 @@ pub fn faults(config: &Config) -> Vec<Error> {
         };
         cause.map(|cause| fault(&address, cause))
     };
-    let status = config.daemon.status_listen.0.0.map(Address::Tcp);
+    let status = config.daemon.status_listen.map(Address::Tcp);
     [config.daemon.listen.0.clone()].into_iter().chain(status).filter_map(attempt).collect()
 }
 
