@@ -133,7 +133,7 @@ impl Client {
                  daemon.listen, and upgrade it first",
                 self.address
             )),
-            None => Error::Call(status.message().to_owned()),
+            None => Error::Call { cause: String::new(), reason: status.message().to_owned() },
         })
     }
 
@@ -145,7 +145,7 @@ impl Client {
         match result.status() {
             Verdict::Completed => {}
             Verdict::Cancelled => return Err(Error::Later(result.error_message)),
-            _ => return Err(Error::Job { cause: result.cause, reason: result.error_message }),
+            _ => return Err(Error::Call { cause: result.cause, reason: result.error_message }),
         }
         let times = [
             ("queue", result.queue_wait_ms),

@@ -40,7 +40,7 @@ pub fn examine(config: &Config, judge: Judge, mut report: impl FnMut(Finding)) {
         report(Finding::Fault(fault.to_string()));
     }
     let keys = Keys::survey(config);
-    examine_files(config, &keys, &mut report);
+    examine_files(&keys, &mut report);
     let running = Client::connect(&config.address().to_string()).ok();
     let proofs = match running.and_then(|client| Some((client.health().ok()?, client))) {
         Some((health, client)) => examine_daemon(&client, health, &keys, &mut report),
@@ -148,7 +148,7 @@ fn examine_devices(config: &Config, keys: &Keys, report: &mut impl FnMut(Finding
     proofs
 }
 
-fn examine_files(config: &Config, keys: &Keys, report: &mut impl FnMut(Finding)) {
+fn examine_files(keys: &Keys, report: &mut impl FnMut(Finding)) {
     for Verdict { id, usable, .. } in keys.verdicts(|_| false) {
         match usable.map(|provenance| provenance.warning()) {
             Ok(None) => {}
@@ -157,7 +157,7 @@ fn examine_files(config: &Config, keys: &Keys, report: &mut impl FnMut(Finding))
         }
     }
     if keys.usable().is_empty() {
-        let folder = config.key_folder();
+        let folder = keys.store.folder();
         let remedy =
             "run `cuzk params fetch SIZE --params DIR`, or name their folder with --params";
         report(Finding::Fault(format!("there is no usable key in {:?}; {remedy}", folder.path())));

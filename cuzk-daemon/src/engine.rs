@@ -10,14 +10,13 @@ use std::thread;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use cuzk::Placement;
+use cuzk::Device;
 use cuzk::batch::status::Status;
-use cuzk::batch::{self, Loaded, Priority, Proved, Scheduler, Ticket};
+use cuzk::batch::{self, Loaded, Priority, Proved, Role, Scheduler, Ticket};
 use cuzk::filecoin::parts::Order;
 use cuzk::filecoin::{CircuitId, FilecoinProver, Kind, Request, Submission, fixture};
 use futures::channel::oneshot;
 use futures::executor::block_on;
-use rayon::ThreadPool;
 use tracing::{error, info};
 
 use self::failure::Failure;
@@ -33,14 +32,11 @@ pub struct Engine {
     pub prover: FilecoinProver,
     pub keys: Keys,
     /// The devices that could not be opened.
-    pub rejected: Vec<(cuzk::Device, cuzk::Error)>,
+    pub rejected: Vec<(Device, cuzk::Error)>,
     pub budget: u64,
     pub shares: Shares,
-    pub pool: Arc<ThreadPool>,
     /// Whether PoSt keys are loaded before any caller asks for them.
     preloads_post: bool,
-    high_pool: Arc<ThreadPool>,
-    urgent_pool: Arc<ThreadPool>,
 }
 
 impl Engine {
@@ -51,10 +47,7 @@ impl Engine {
         let keys = Keys::survey(config);
         keys.log();
         let pool = |name| devices::pool(name, config.synthesis.threads, &config.synthesis.cores);
-        let high_pool = pool("cuzk-high")?;
-        let urgent_pool = pool("cuzk-urgent")?;
         let devices = devices::open(&config.gpus, &pool("cuzk-urgent-host")?)?;
-        let pool = pool("cuzk-synth")?;
 
         let shares = Shares::of(budget, config.daemon.max_message_size);
         let mut limits = batch::Config::default();
@@ -67,9 +60,9 @@ impl Engine {
         limits.release_after = config.gpus.release_after;
         limits.hang_timeout = config.gpus.hang_timeout();
         limits.lookahead = config.pipeline.synthesis_lookahead.into();
-        limits.synthesis_pool = Some(pool.clone());
-        limits.high_pool = Some(high_pool.clone());
-        limits.critical_pool = Some(urgent_pool.clone());
+        limits.synthesis_pool = Some(pool("cuzk-synth")?);
+        limits.high_pool = Some(pool("cuzk-high")?);
+        limits.critical_pool = Some(pool("cuzk-urgent")?);
         let scheduler = Scheduler::new(limits, devices.workers)?;
         let engine = Arc::new(Self {
             prover: FilecoinProver::with_store(scheduler, keys.store.clone()),
@@ -77,10 +70,7 @@ impl Engine {
             rejected: devices.rejected,
             budget,
             shares,
-            pool,
             preloads_post: !config.is_shared(),
-            high_pool,
-            urgent_pool,
         });
 
         let watched = Arc::downgrade(&engine);
@@ -142,12 +132,9 @@ impl Engine {
     fn ready(&self, id: CircuitId) {
         let outcome = block_on(self.preload(id)).and_then(|key| self.rehearse(id).map(|()| key));
         match &outcome {
-            Ok(Loaded { placement: Placement { resident_bytes, streamed_bytes }, .. }) => {
-                info!(
-                    "{id}: {} resident, {} streamed",
-                    ByteSize(*resident_bytes),
-                    ByteSize(*streamed_bytes)
-                );
+            Ok(Loaded { placement, .. }) => {
+                let resident = ByteSize(placement.resident_bytes);
+                info!("{id}: {resident} resident, {} streamed", ByteSize(placement.streamed_bytes));
             }
             Err(Failure::Cancelled(_)) => {}
             Err(failure) => error!("cannot prove {id}: {failure}"),
@@ -166,13 +153,22 @@ impl Engine {
         self.keys.verdicts(|id| loaded.contains(&id))
     }
 
+    /// The provers in `status` and the rejected devices, each with why it is set aside.
+    pub fn provers<'a>(&'a self, status: &'a Status) -> Vec<(&'a Device, Role, Option<String>)> {
+        let workers = status.workers.iter().map(|it| (&it.device, it.role, it.set_aside.as_ref()));
+        let rejected = self.rejected.iter().map(|(device, why)| (device, Role::Regular, Some(why)));
+        let all = workers.chain(rejected);
+        all.map(|(device, role, why)| (device, role, why.map(ToString::to_string))).collect()
+    }
+
     /// Proves a made-up WinningPoSt, so that the first real one finds nothing left to load or compile.
     fn rehearse(&self, id: CircuitId) -> Result<(), Failure> {
         if id.kind() != Kind::WinningPost {
             return Ok(());
         }
         let made_up = || Request::from_file(&fixture(id, 1000, 1)?, None, None);
-        let request = Arc::new(self.urgent_pool.install(made_up).map_err(Failure::Input)?);
+        let pool = self.prover.scheduler().pool(Priority::Critical);
+        let request = Arc::new(pool.install(made_up).map_err(Failure::Input)?);
         let order = self.prover.order(request).map_err(Failure::of_key)?;
         let ticket = self.prover.queue(&order, |job| {
             job.label = "rehearsal".to_owned();
@@ -187,13 +183,8 @@ impl Engine {
         priority: Priority,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        let pool = match priority {
-            Priority::Critical => &self.urgent_pool,
-            Priority::High => &self.high_pool,
-            _ => &self.pool,
-        };
         let (reply, result) = oneshot::channel();
-        pool.spawn_fifo(move || {
+        self.prover.scheduler().pool(priority).spawn_fifo(move || {
             if !reply.is_canceled() {
                 drop(reply.send(work()));
             }

@@ -34,13 +34,10 @@ pub enum Error {
     /// The daemon is stopping or full, so the same call may succeed later.
     #[error("the daemon says: {0}")]
     Later(String),
-    /// The daemon refused a call.
-    #[error("the daemon says: {0}")]
-    Call(String),
-    /// A job failed.
+    /// The daemon refused a call, or its job failed.
     #[error("the daemon says: {reason}")]
-    Job {
-        /// One of the words in the metrics, such as `bad_key`.
+    Call {
+        /// One of the words in the metrics, such as `bad_key`. Empty if there was no job.
         cause: String,
         /// The whole message.
         reason: String,

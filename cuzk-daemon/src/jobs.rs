@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use cuzk::batch::{Priority, Proved, Ticket};
+use cuzk::filecoin::Provenance;
 use cuzk::filecoin::parts::Order;
-use cuzk::filecoin::{Kind, Provenance};
 use cuzk::{Device, Synthesis};
 use parking_lot::{Mutex, MutexGuard};
 use prost::Message;
@@ -59,7 +59,6 @@ struct Record {
     /// Of the whole message, its request id included.
     digest: blake2b_simd::Hash,
     identity: Identity,
-    partitions: usize,
     began: Instant,
     times: Times,
     result: watch::Sender<Option<AwaitProofResponse>>,
@@ -77,9 +76,7 @@ struct Success {
 
 /// A job that has ended, for status.
 pub struct Ended {
-    pub id: String,
-    pub kind: Kind,
-    pub partitions: usize,
+    pub identity: Identity,
     pub age: Duration,
     pub is_proved: bool,
 }
@@ -103,7 +100,6 @@ impl Record {
             cause: failure.map_or("", Failure::cause),
             reason: failure.map(shorten).unwrap_or_default(),
             ended_at: SystemTime::now(),
-            partitions: self.partitions,
             devices: Vec::new(),
             times: Times { total: self.began.elapsed(), ..self.times },
         }
@@ -175,11 +171,10 @@ impl Jobs {
         let id = table.free_id(&identity.id);
         identity.id = id.clone();
         let result = watch::Sender::new(None);
-        let mut record =
-            Record { digest, identity, partitions: 0, began, times, result, task: None, owners: 0 };
+        let mut record = Record { digest, identity, began, times, result, task: None, owners: 0 };
         if let Ok(parsed) = &parsed {
             record.identity.circuit = Some(parsed.request.circuit());
-            record.partitions = parsed.request.partitions();
+            record.identity.partitions = parsed.request.partitions();
             let ticket = self.engine.submit(parsed, &id, priority, bytes);
             let ticket = ticket.map_err(|refusal| self.refuse(&record, refusal))?;
             record.identity.log_queued();
@@ -328,9 +323,9 @@ impl Jobs {
         let recent = table.ended.iter().filter(|(ended, _)| ended.elapsed() <= time);
         let ended = |(_, id): &(_, String)| {
             let record = table.records.get(id)?;
-            let Record { identity: Identity { kind, .. }, partitions, began, .. } = *record;
             let is_proved = record.verdict() == Some(Verdict::Completed);
-            Some(Ended { id: id.clone(), kind, partitions, age: began.elapsed(), is_proved })
+            let identity = record.identity.clone();
+            Some(Ended { identity, age: record.began.elapsed(), is_proved })
         };
         recent.filter_map(ended).collect()
     }

@@ -126,7 +126,7 @@ impl From<Error> for Setback {
         let cause = match &error {
             Error::Later(_) => return Self::Busy(text),
             Error::Unreachable { .. } => return Self::Lost(text),
-            Error::Job { cause, .. } => cause.as_str(),
+            Error::Call { cause, .. } => cause.as_str(),
             _ => "",
         };
         match cause {

@@ -52,6 +52,12 @@ pub struct Verdict {
     pub file_fault: Option<String>,
 }
 
+impl Verdict {
+    pub fn fault(&self) -> Option<&str> {
+        self.usable.as_ref().err().map(String::as_str)
+    }
+}
+
 /// Opening a pipe would wait for its writer, and no other key would be looked at meanwhile.
 fn judge(store: &KeyStore, id: CircuitId) -> Result<Provenance> {
     let paths = [store.folder().params_path(id), store.folder().vk_path(id)];

@@ -5,7 +5,6 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cuzk::filecoin::Kind;
@@ -22,9 +21,9 @@ const MAX_FAILURES: usize = 100;
 #[derive(Default)]
 pub struct History {
     /// Jobs that ended in any way, newest first.
-    pub jobs: VecDeque<Arc<Report>>,
+    pub jobs: VecDeque<Report>,
     /// A list of its own, so that good, cancelled and refused jobs push no failure out.
-    pub failures: VecDeque<Arc<Report>>,
+    pub failures: VecDeque<Report>,
     pub last_refusal: Option<Instant>,
     /// For each kind, the jobs that have failed since the last that was proved.
     pub streaks: BTreeMap<Kind, Streak>,
@@ -62,7 +61,6 @@ pub struct Throughput {
 
 impl History {
     pub fn record(&mut self, report: &Report) {
-        let report = Arc::new(report.clone());
         let kind = report.identity.kind;
         match report.outcome {
             Outcome::Failed => {
@@ -75,7 +73,7 @@ impl History {
             Outcome::Proved => drop(self.streaks.remove(&kind)),
             Outcome::Cancelled => {}
         }
-        self.jobs.push_front(report);
+        self.jobs.push_front(report.clone());
         self.jobs.truncate(MAX_JOBS);
         self.failures.truncate(MAX_FAILURES);
     }

@@ -19,6 +19,8 @@ pub struct Identity {
     pub kind: Kind,
     /// Unknown if the request could not be read.
     pub circuit: Option<CircuitId>,
+    /// Zero if it could not be read.
+    pub partitions: usize,
     pub miner: u64,
     /// The sector that is sealed or updated. A PoSt has none, and an update need not name its own.
     pub sector: Option<u64>,
@@ -64,7 +66,6 @@ pub struct Report {
     /// What the caller was told. Empty for a proved job.
     pub reason: String,
     pub ended_at: SystemTime,
-    pub partitions: usize,
     /// The devices that proved it.
     pub devices: Vec<String>,
     pub times: Times,
@@ -102,6 +103,7 @@ impl Identity {
             id: message.request_id.clone(),
             kind,
             circuit: None,
+            partitions: 0,
             miner: message.miner_id,
             sector: names_sector.then_some(message.sector_number),
             sectors: is_post.then_some(message.vanilla_proofs.len()),
@@ -142,7 +144,7 @@ impl Report {
             "cause": self.cause,
             "reason": self.reason,
             "ended_at": ended_at.as_secs(),
-            "total_partitions": self.partitions,
+            "total_partitions": self.identity.partitions,
             "times_ms": {
                 "upload": milliseconds(self.times.upload),
                 "parse": milliseconds(self.times.parse),

@@ -6,7 +6,7 @@ use cuzk::filecoin::Kind;
 use cuzk::host::ProcessMemory;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
-use super::health::{Code, State};
+use super::health::{DEGRADED, DOWN, State};
 use super::status::{Snapshot, role_name};
 use crate::jobs::counters::{VALID, add, label};
 
@@ -27,41 +27,29 @@ impl Snapshot<'_> {
 
     fn add_totals(&self, registry: &Registry) {
         let status = &self.scheduler;
-        let jobs = &self.daemon.jobs;
         let process = ProcessMemory::read().unwrap_or_default();
         let cards = || status.workers.iter().filter_map(|worker| worker.memory);
         let good = status.workers.iter().filter(|worker| worker.set_aside.is_none());
         let good = good.filter(|worker| worker.role == Role::Regular).count();
         let pending = self.pending();
-        for (name, help, value) in [
-            (
-                "cuzk_uptime_seconds",
-                "Time since the daemon was ready",
-                self.daemon.started.elapsed().as_secs(),
-            ),
-            ("cuzk_queue_depth", "Jobs not yet started", pending as u64),
-            ("cuzk_running_jobs", "Jobs started", (status.jobs.len() - pending) as u64),
-            (
-                "cuzk_oldest_job_seconds",
-                "The age of the oldest unfinished job",
-                status.jobs.iter().map(|job| job.age.as_secs()).max().unwrap_or(0),
-            ),
-            ("cuzk_job_records", "Jobs and results held", jobs.counts().0 as u64),
-            ("cuzk_gpu_workers", "Devices in service", good as u64),
-            ("cuzk_memory_budget_bytes", "The host memory budget", self.budget()),
-            ("cuzk_memory_used_bytes", "The part of the budget in use", self.used()),
-            ("cuzk_memory_keys_bytes", "The part of the budget that keys use", status.memory.keys),
-            (RESIDENT, "Resident memory, mapped key files included", process.resident),
-            (ANONYMOUS, "Resident memory that no file backs", process.anonymous),
-            (
-                PINNED,
-                "Host memory pinned for transfers",
-                cards().map(|card| card.pinned_host).sum(),
-            ),
-            (VRAM_ALLOCATED, "Card memory in use", cards().map(|card| card.allocated).sum()),
-        ] {
-            add(registry, IntGauge::new(name, help)).set(value as i64);
-        }
+        let uptime = self.daemon.started.elapsed().as_secs();
+        let oldest = status.jobs.iter().map(|job| job.age.as_secs()).max().unwrap_or(0);
+        let pinned = cards().map(|card| card.pinned_host).sum();
+        let gauge =
+            |name, help, value: u64| add(registry, IntGauge::new(name, help)).set(value as i64);
+        gauge("cuzk_uptime_seconds", "Time since the daemon was ready", uptime);
+        gauge("cuzk_queue_depth", "Jobs not yet started", pending as u64);
+        gauge("cuzk_running_jobs", "Jobs started", (status.jobs.len() - pending) as u64);
+        gauge("cuzk_oldest_job_seconds", "The age of the oldest unfinished job", oldest);
+        gauge("cuzk_job_records", "Jobs and results held", self.daemon.jobs.counts().0 as u64);
+        gauge("cuzk_gpu_workers", "Devices in service", good as u64);
+        gauge("cuzk_memory_budget_bytes", "The host memory budget", self.budget());
+        gauge("cuzk_memory_used_bytes", "The part of the budget in use", self.used());
+        gauge("cuzk_memory_keys_bytes", "The part of the budget that keys use", status.memory.keys);
+        gauge(RESIDENT, "Resident memory, mapped key files included", process.resident);
+        gauge(ANONYMOUS, "Resident memory that no file backs", process.anonymous);
+        gauge(PINNED, "Host memory pinned for transfers", pinned);
+        gauge(VRAM_ALLOCATED, "Card memory in use", cards().map(|card| card.allocated).sum());
         let retries = IntCounter::new("cuzk_partition_retries_total", "Partitions tried again");
         add(registry, retries).inc_by(status.retries);
         let dropped =
@@ -79,8 +67,8 @@ impl Snapshot<'_> {
             health.with_label_values(&[state.name()]).set((self.health.state() == state).into());
         }
         let reasons = gauge("cuzk_health_reason", "1 for each reason that it is not ok", "reason");
-        for code in Code::ALL {
-            reasons.with_label_values(&[code.name]).set(self.health.has(code).into());
+        for code in DOWN.into_iter().chain(DEGRADED) {
+            reasons.with_label_values(&[code]).set(self.health.has(code).into());
         }
         let usable = gauge("cuzk_usable_keys", "Keys that can be used, by kind", "proof_kind");
         for kind in Kind::ALL {
@@ -102,11 +90,10 @@ impl Snapshot<'_> {
         for worker @ WorkerStatus { device, role, .. } in &self.scheduler.workers {
             let labels = labels(device, *role);
             proved.with_label_values(&labels).inc_by(worker.proved);
-            set_aside.with_label_values(&labels).set(worker.set_aside.is_some().into());
             worker.memory.inspect(|card| free.with_label_values(&labels).set(card.free as i64));
         }
-        for (device, _) in &self.daemon.jobs.engine.rejected {
-            set_aside.with_label_values(&labels(device, Role::Regular)).set(1);
+        for (device, role, fault) in self.daemon.jobs.engine.provers(&self.scheduler) {
+            set_aside.with_label_values(&labels(device, role)).set(fault.is_some().into());
         }
     }
 }

@@ -77,7 +77,7 @@ pub async fn watch(daemon: Arc<Daemon>, grpc_health: Arc<GrpcHealth>) {
         let health = snapshot.health;
         if known.as_ref() != Some(&health) {
             let state = health.state().name();
-            let reasons = health.to_string();
+            let reasons = health.reasons().join(". ");
             match health.state() {
                 health::State::Ok => info!(state, "health"),
                 _ if health.is_only_in_passing() => info!(state, reasons, "health"),

@@ -1,13 +1,11 @@
 //! The daemon's state at one moment, for `GetStatus` and for `/status`.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cuzk::Device;
-use cuzk::batch::Role;
 use cuzk::batch::status::{self, Stage, Status};
+use cuzk::batch::{Priority, Role};
 use cuzk::filecoin::{CircuitId, Provenance};
 use serde_json::{Map, Value, json};
 
@@ -38,16 +36,9 @@ impl Daemon {
         let engine = &self.jobs.engine;
         let scheduler = engine.prover.scheduler().status();
         let keys = engine.verdicts(&scheduler);
-        let workers = scheduler.workers.iter();
-        let workers = workers.map(|worker| {
-            (&worker.device, worker.role, worker.set_aside.as_ref().map(ToString::to_string))
-        });
-        let rejected = engine
-            .rejected
-            .iter()
-            .map(|(device, why)| (device, Role::Regular, Some(why.to_string())));
         let last_refusal = self.counters.history().last_refusal;
         let streaks = self.counters.history().streaks.clone();
+        let faults = keys.iter().map(|key| (key.id, key.fault()));
         let bad_files = keys.iter().filter_map(|key| Some((key.id, key.file_fault.clone()?)));
         let bad_prepared = scheduler.keys.iter().filter_map(|key| {
             Some((key.name.parse().ok()?, key.prepared_fault.as_ref()?.to_string()))
@@ -56,12 +47,9 @@ impl Daemon {
             is_draining: self.jobs.is_draining(),
             is_starting: !self.is_ready.load(Ordering::Relaxed),
             since_look: engine.keys.since_last_look(),
-            keys: keys
-                .iter()
-                .map(|key| (key.id, key.usable.as_ref().err().map(String::as_str)))
-                .collect(),
+            keys: faults.collect(),
             bad_files: bad_files.chain(bad_prepared).collect(),
-            provers: workers.chain(rejected).collect(),
+            provers: engine.provers(&scheduler),
             is_waiting_for_room: scheduler.jobs.iter().any(|job| job.is_waiting_for_room),
             since_refusal: last_refusal.map(|time| time.elapsed()),
             streaks: streaks.into_iter().collect(),
@@ -146,8 +134,7 @@ impl Snapshot<'_> {
     /// Which of these circuits cannot be proved now, and why.
     pub fn to_heartbeat(&self, ids: &[CircuitId]) -> HeartbeatResponse {
         let obstacle = |&id: &CircuitId| {
-            let verdict = self.keys.iter().find(|key| key.id == id)?;
-            let key_fault = verdict.usable.as_ref().err().map(String::as_str);
+            let key_fault = self.keys.iter().find(|key| key.id == id)?.fault();
             let is_loading = !self.daemon.jobs.engine.keys.has_loaded(id);
             let why = self.health.obstacle().or(key_fault).or(is_loading.then_some(KEY_LOADING))?;
             Some((id.to_string(), why.to_owned()))
@@ -164,25 +151,21 @@ impl Snapshot<'_> {
     pub fn to_json(&self) -> Value {
         let engine = &self.daemon.jobs.engine;
         let counters = &self.daemon.counters;
-        let devices = self.scheduler.workers.iter().filter(|worker| worker.role != Role::Urgent);
-        let devices = devices.map(|worker| device_json(&worker.device, worker.set_aside.as_ref()));
-        let rejected = engine.rejected.iter().map(|(device, why)| device_json(device, Some(why)));
+        let provers = engine.provers(&self.scheduler).into_iter();
+        let devices = provers.filter(|&(_, role, _)| role != Role::Urgent).map(device_json);
         let usable = self.keys.iter().filter_map(|key| {
             let is_official = *key.usable.as_ref().ok()? == Provenance::Official;
             Some(json!({ "circuit_id": key.id.to_string(), "official": is_official }))
         });
         let unusable = self.keys.iter().filter_map(|key| {
-            Some(json!({ "circuit_id": key.id.to_string(), "reason": key.usable.as_ref().err()? }))
+            Some(json!({ "circuit_id": key.id.to_string(), "reason": key.fault()? }))
         });
-        let list = |reports: &VecDeque<Arc<Report>>| {
-            Value::from_iter(reports.iter().map(|report| report.to_json()))
-        };
 
         let mut status = self.as_curios_daemon();
         status["host"] = rustix::system::uname().nodename().to_string_lossy().into();
         status["version"] = self.daemon.version.as_str().into();
         status["health"] = self.health.to_json();
-        status["devices"] = devices.chain(rejected).collect();
+        status["devices"] = devices.collect();
         status["circuits"] = usable.collect();
         status["unusable_circuits"] = unusable.collect();
         status["counters"]["total_cancelled"] = counters.cancelled.get().into();
@@ -190,22 +173,22 @@ impl Snapshot<'_> {
         status["counters"]["refused_calls"] = counters.refused_calls().into();
         status["counters"]["dropped_log_lines"] = (counters.dropped_log_lines)().into();
         let history = counters.history();
-        status["recent_jobs"] = list(&history.jobs);
-        status["recent_failures"] = list(&history.failures);
+        status["recent_jobs"] = history.jobs.iter().map(Report::to_json).collect();
+        status["recent_failures"] = history.failures.iter().map(Report::to_json).collect();
         status
     }
 
     fn as_curios_daemon(&self) -> Value {
         let Status { workers, keys, jobs, .. } = &self.scheduler;
-        let engine = &self.daemon.jobs.engine;
+        let pool = self.daemon.jobs.engine.prover.scheduler().pool(Priority::Normal);
         let counters = &self.daemon.counters;
         let identities = self.daemon.jobs.live();
         let live = jobs.iter().map(|job| job_json(job, identities.get(&job.label)));
         let ended = self.daemon.jobs.ended_within(AFTERGLOW);
-        let ended = ended.iter().filter(|ended| jobs.iter().all(|job| job.label != ended.id));
-        let allocation = |key: &status::KeyStatus, bytes| {
+        let ended = ended.iter().filter(|it| jobs.iter().all(|job| job.label != it.identity.id));
+        let allocation = |key: &status::KeyStatus| {
             json!({
-                "circuit_id": key.name, "bytes": bytes,
+                "circuit_id": key.name, "bytes": srs_status(key).size_bytes,
                 "last_used_secs_ago": key.idle.as_secs_f64(), "evictable": key.evictable,
                 "streamed_bytes": key.placement.unwrap_or_default().streamed_bytes,
                 "disk_bytes": key.disk_bytes, "prepared": key.is_prepared,
@@ -223,13 +206,13 @@ impl Snapshot<'_> {
                 "available_bytes": self.budget().saturating_sub(self.used()),
             },
             "synthesis": {
-                "max_concurrent": engine.pool.current_num_threads(),
+                "max_concurrent": pool.current_num_threads(),
                 "active": self.count(Stage::Synthesizing),
             },
             "pipelines": Value::from_iter(live.chain(ended.map(ended_json))),
             "gpu_workers": Value::from_iter(workers.iter().enumerate().map(worker_json)),
             "allocations": {
-                "srs": Value::from_iter(loaded.map(|key| allocation(key, srs_status(key).size_bytes))),
+                "srs": Value::from_iter(loaded.map(allocation)),
                 "pce": [],
             },
             "counters": {
@@ -275,10 +258,10 @@ fn srs_status(key: &status::KeyStatus) -> SrsStatus {
     }
 }
 
-fn device_json(device: &Device, set_aside: Option<&cuzk::Error>) -> Value {
+fn device_json((device, _, set_aside): (&Device, Role, Option<String>)) -> Value {
     json!({
         "backend": device.backend, "ordinal": device.index, "name": device.name,
-        "uuid": uuid(device), "set_aside": set_aside.map(ToString::to_string),
+        "uuid": uuid(device), "set_aside": set_aside,
     })
 }
 
@@ -317,7 +300,8 @@ fn job_json(job: &status::JobStatus, identity: Option<&Identity>) -> Value {
 
 fn ended_json(job: &Ended) -> Value {
     let stage = if job.is_proved { Stage::Done } else { Stage::Failed };
-    pipeline_json(&job.id, kind_name(job.kind), job.age, vec![(stage, None, None); job.partitions])
+    let Identity { id, kind, partitions, .. } = &job.identity;
+    pipeline_json(id, kind_name(*kind), job.age, vec![(stage, None, None); *partitions])
 }
 
 type Partition = (Stage, Option<Duration>, Option<Duration>);

@@ -20,10 +20,7 @@ pub fn open_each<T>(
 ) -> Result<Tried<T>> {
     let found = cuzk::devices(config.backend.0)?;
     found.passed_over.iter().for_each(|why| info!("{why}"));
-    let attempt = |device: Device| {
-        let outcome = open(&device);
-        (device, outcome)
-    };
+    let attempt = |device: Device| (device.clone(), open(&device));
     let mut tried: Tried<T> = meant(config, found)?.into_iter().map(attempt).collect();
     if config.backend.0 == BackendChoice::Auto && tried.iter().any(is_refused_by_cuda) {
         let gpus = cuzk::gpus(BackendChoice::OpenCl).unwrap_or_default();
@@ -80,10 +77,7 @@ fn turn_to_opencl<T>(
     any_will_do: bool,
     mut open: impl FnMut(&Device) -> cuzk::Result<T>,
 ) {
-    let mut attempt = |gpu: Device| {
-        let outcome = open(&gpu);
-        (gpu, outcome)
-    };
+    let mut attempt = |gpu: Device| (gpu.clone(), open(&gpu));
     let explain = |(_, outcome): &(Device, cuzk::Result<T>)| {
         outcome.as_ref().err().inspect(|why| warn!("{why}; OpenCL is used in its place"));
     };

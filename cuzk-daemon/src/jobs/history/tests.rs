@@ -45,7 +45,6 @@ fn failures_are_bounded_newest_first_and_outlast_other_jobs() {
         cause: "",
         reason: String::new(),
         ended_at: SystemTime::now(),
-        partitions: 1,
         devices: Vec::new(),
         times: Times::default(),
     };
@@ -56,7 +55,7 @@ fn failures_are_bounded_newest_first_and_outlast_other_jobs() {
         (0..200).for_each(|number| history.record(&report(number, outcome)));
     }
     let miners =
-        |list: &VecDeque<Arc<Report>>| Vec::from_iter(list.iter().map(|one| one.identity.miner));
+        |list: &VecDeque<Report>| Vec::from_iter(list.iter().map(|one| one.identity.miner));
     assert_eq!(miners(&history.failures), Vec::from_iter((50..150).rev()));
     assert_eq!(miners(&history.jobs), Vec::from_iter((150..200).rev()));
     assert!(history.last_refusal.is_some());
