@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cuzk_core::{Device, DeviceMemory, Placement};
 
-use crate::Role;
+use crate::{Priority, Role};
 
 /// Everything that a scheduler holds, at one moment.
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Memory {
+    /// The limit on the sum of the rest.
+    pub budget: u64,
     /// Shapes, and keys that are not mapped files.
     pub keys: u64,
     /// The provers' transfer buffers.
@@ -51,6 +53,8 @@ pub struct JobStatus {
     pub label: String,
     /// The name of its key.
     pub key: String,
+    /// Its priority.
+    pub priority: Priority,
     /// The time since it was submitted.
     pub age: Duration,
     /// Whether other programs have left its key no room on any card.
@@ -136,6 +140,8 @@ pub struct KeyStatus {
     pub disk_bytes: u64,
     /// How many ordinary jobs share a pass over it.
     pub batch_size: usize,
+    /// What it takes of the budget.
+    pub host_bytes: u64,
     /// The jobs that use it.
     pub jobs: usize,
     /// The time since it was last used.

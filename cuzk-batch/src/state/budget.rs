@@ -19,6 +19,7 @@ impl State {
             _ => 0,
         };
         Memory {
+            budget: self.config.memory_budget,
             keys: self.keys.keys().map(|name| self.host_bytes(name)).sum(),
             pinned: self.workers.iter().filter_map(|worker| worker.pinned).sum(),
             requests: self.jobs.values().map(Entry::request_bytes).sum(),

@@ -7,15 +7,14 @@ impl State {
     /// The devices' memory is left for the caller, who can ask the provers without the lock.
     pub fn status(&self) -> Status {
         let workers = || 0..self.workers.len();
-        let mut keys: Vec<_> = self.keys.iter().collect();
-        keys.retain(|(name, _)| self.placement(name).is_some() || self.host_bytes(name) > 0);
-        let keys = keys.into_iter().map(|(name, state)| status::KeyStatus {
+        let keys = self.keys.iter().map(|(name, state)| status::KeyStatus {
             name: name.given.to_string(),
             placement: self.placement(name),
             is_prepared: self.copies(name).any(|key| key.is_prepared()),
             prepared_fault: self.copies(name).find_map(|key| key.prepared_fault()),
             disk_bytes: self.copies(name).map(|key| key.disk_bytes()).max().unwrap_or(0),
             batch_size: workers().map(|worker| self.batch_size(worker, name)).max().unwrap_or(1),
+            host_bytes: self.host_bytes(name),
             jobs: self.users(name),
             idle: self.now - state.last_used,
             evictable: self.is_evictable(name),
@@ -24,7 +23,7 @@ impl State {
             memory: self.memory(),
             jobs: self.jobs.values().filter_map(|entry| self.job_status(entry)).collect(),
             workers: self.workers.iter().map(|worker| self.worker_status(worker)).collect(),
-            keys: keys.collect(),
+            keys: keys.filter(|key| key.placement.is_some() || key.host_bytes > 0).collect(),
             retries: self.retries,
         }
     }
@@ -46,6 +45,7 @@ impl State {
         Some(status::JobStatus {
             label: job.label.clone(),
             key: job.key.name.given.to_string(),
+            priority: job.priority,
             age: self.now - entry.submitted,
             is_waiting_for_room: self.without_room_since(&entry.key).is_some(),
             partitions: entry.parts.iter().map(partition).collect(),

@@ -21,7 +21,7 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(3600);
 /// A look at the key folder that takes longer has met a disk that does not answer.
 const FOLDER_PATIENCE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Ok,
     /// It proves, but something needs its operator.
@@ -38,23 +38,44 @@ impl State {
     }
 }
 
-/// A kind of reason. Proxies and alert rules match on it.
-type Code = &'static str;
+/// A kind of reason. Proxies and alert rules match on its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code {
+    pub name: &'static str,
+    state: State,
+}
 
-/// The reasons for which the daemon is down.
-pub const DOWN: [Code; 4] = ["starting", "draining", "no_usable_key", "no_device"];
-/// Those for which it is degraded.
-pub const DEGRADED: [Code; 9] = [
-    "key_unusable",
-    "key_file_bad",
-    "key_folder_silent",
-    "device_set_aside",
-    "cpu_fallback",
-    "card_full",
-    "refusing_jobs",
-    "jobs_failing",
-    "miner_not_served",
-];
+impl Code {
+    const STARTING: Self = Self { name: "starting", state: State::Down };
+    const DRAINING: Self = Self { name: "draining", state: State::Down };
+    const NO_USABLE_KEY: Self = Self { name: "no_usable_key", state: State::Down };
+    const NO_DEVICE: Self = Self { name: "no_device", state: State::Down };
+    const KEY_UNUSABLE: Self = Self { name: "key_unusable", state: State::Degraded };
+    const KEY_FILE_BAD: Self = Self { name: "key_file_bad", state: State::Degraded };
+    const KEY_FOLDER_SILENT: Self = Self { name: "key_folder_silent", state: State::Degraded };
+    const DEVICE_SET_ASIDE: Self = Self { name: "device_set_aside", state: State::Degraded };
+    const CPU_FALLBACK: Self = Self { name: "cpu_fallback", state: State::Degraded };
+    const CARD_FULL: Self = Self { name: "card_full", state: State::Degraded };
+    const REFUSING_JOBS: Self = Self { name: "refusing_jobs", state: State::Degraded };
+    const JOBS_FAILING: Self = Self { name: "jobs_failing", state: State::Degraded };
+    const MINER_NOT_SERVED: Self = Self { name: "miner_not_served", state: State::Degraded };
+
+    pub const ALL: [Self; 13] = [
+        Self::STARTING,
+        Self::DRAINING,
+        Self::NO_USABLE_KEY,
+        Self::NO_DEVICE,
+        Self::KEY_UNUSABLE,
+        Self::KEY_FILE_BAD,
+        Self::KEY_FOLDER_SILENT,
+        Self::DEVICE_SET_ASIDE,
+        Self::CPU_FALLBACK,
+        Self::CARD_FULL,
+        Self::REFUSING_JOBS,
+        Self::JOBS_FAILING,
+        Self::MINER_NOT_SERVED,
+    ];
+}
 
 /// What the verdict is drawn from.
 #[derive(Default)]
@@ -84,48 +105,50 @@ impl Health {
     pub fn of(facts: &Facts) -> Self {
         let mut health = Self::default();
         if facts.is_draining {
-            health.add("draining", "the daemon is shutting down, and takes no new jobs");
+            health.add(Code::DRAINING, "the daemon is shutting down, and takes no new jobs");
         } else if facts.is_starting {
-            health.add("starting", "the daemon is loading its keys");
+            health.add(Code::STARTING, "the daemon is loading its keys");
         }
         health.judge_keys(facts);
         health.judge_provers(facts);
         if facts.is_waiting_for_room {
-            health.add("card_full", "jobs are waiting for card memory that another program has");
+            health
+                .add(Code::CARD_FULL, "jobs are waiting for card memory that another program has");
         }
         if facts.since_refusal.is_some_and(|time| time < REFUSAL_MEMORY) {
             let text = "a job was refused in the last minute, because the queue or memory was full";
-            health.add("refusing_jobs", text);
+            health.add(Code::REFUSING_JOBS, text);
         }
         for (kind, Streak { failures, last, last_cause }) in &facts.streaks {
             if *failures >= FAILURES_IN_A_ROW && last.elapsed() < FAILURE_MEMORY {
                 let text = format!("{} jobs keep failing: {last_cause}", kind_name(*kind));
-                health.add("jobs_failing", text);
+                health.add(Code::JOBS_FAILING, text);
             }
         }
-        facts.troubles.iter().for_each(|trouble| health.add("miner_not_served", trouble));
-        health.0.sort_by_key(|(code, _)| !DOWN.contains(code));
+        facts.troubles.iter().for_each(|trouble| health.add(Code::MINER_NOT_SERVED, trouble));
+        health.0.sort_by_key(|(code, _)| std::cmp::Reverse(code.state));
         health
     }
 
     fn add(&mut self, code: Code, text: impl Into<String>) {
-        debug_assert!(DOWN.contains(&code) || DEGRADED.contains(&code), "{code} has no metric");
         self.0.push((code, text.into()));
     }
 
     fn judge_keys(&mut self, Facts { keys, bad_files, since_look, .. }: &Facts) {
         if keys.iter().all(|(_, fault)| fault.is_some()) {
-            self.add("no_usable_key", "there is no usable key; `cuzk params fetch` gets them");
+            self.add(Code::NO_USABLE_KEY, "there is no usable key; `cuzk params fetch` gets them");
         }
         for (id, fault) in keys {
-            fault.inspect(|why| self.add("key_unusable", format!("cannot prove {id}: {why}")));
+            fault.inspect(|why| self.add(Code::KEY_UNUSABLE, format!("cannot prove {id}: {why}")));
         }
         for (id, why) in bad_files {
-            let text = format!("{id} still proves, though a file needs mending: {why}");
-            self.add("key_file_bad", text);
+            self.add(
+                Code::KEY_FILE_BAD,
+                format!("{id} still proves, though a file needs mending: {why}"),
+            );
         }
         if *since_look > FOLDER_PATIENCE {
-            self.add("key_folder_silent", "the key folder's disk does not answer");
+            self.add(Code::KEY_FOLDER_SILENT, "the key folder's disk does not answer");
         }
     }
 
@@ -133,23 +156,19 @@ impl Health {
         let works = |role| provers.iter().any(|prover| prover.1 == role && prover.2.is_none());
         match (works(Role::Regular), works(Role::Fallback)) {
             (true, _) => {}
-            (false, true) => self.add("cpu_fallback", "no card works, so the CPU is proving"),
-            (false, false) => self.add("no_device", "no device is in service"),
+            (false, true) => self.add(Code::CPU_FALLBACK, "no card works, so the CPU is proving"),
+            (false, false) => self.add(Code::NO_DEVICE, "no device is in service"),
         }
         for (device, role, why) in provers {
             let Some(why) = why else { continue };
             let whose = if *role == Role::Urgent { "WinningPoSt's prover on " } else { "" };
             let text = format!("{whose}device {} {device} is set aside: {why}", device.index);
-            self.add("device_set_aside", text);
+            self.add(Code::DEVICE_SET_ASIDE, text);
         }
     }
 
     pub fn state(&self) -> State {
-        match self.0.first() {
-            None => State::Ok,
-            Some((code, _)) if DOWN.contains(code) => State::Down,
-            Some(_) => State::Degraded,
-        }
+        self.0.first().map_or(State::Ok, |(code, _)| code.state)
     }
 
     pub fn is_serving(&self) -> bool {
@@ -158,13 +177,14 @@ impl Health {
 
     /// Why no job could be proved now, whatever its key.
     pub fn obstacle(&self) -> Option<&str> {
-        let found = self.0.iter().find(|(code, _)| ["draining", "no_device"].contains(code));
+        let found =
+            self.0.iter().find(|(code, _)| [Code::DRAINING, Code::NO_DEVICE].contains(code));
         found.map(|(_, text)| text.as_str())
     }
 
     /// Whether starting or stopping is all that keeps it from being well.
     pub fn is_only_in_passing(&self) -> bool {
-        self.0.iter().all(|(code, _)| ["starting", "draining"].contains(code))
+        self.0.iter().all(|(code, _)| [Code::STARTING, Code::DRAINING].contains(code))
     }
 
     pub fn reasons(&self) -> Vec<String> {
@@ -176,7 +196,7 @@ impl Health {
     }
 
     pub fn to_json(&self) -> Value {
-        let reasons = self.0.iter().map(|(code, text)| json!({ "code": code, "text": text }));
+        let reasons = self.0.iter().map(|(code, text)| json!({ "code": code.name, "text": text }));
         json!({ "state": self.state().name(), "reasons": Value::from_iter(reasons) })
     }
 }

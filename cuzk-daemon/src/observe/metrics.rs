@@ -6,7 +6,7 @@ use cuzk::filecoin::Kind;
 use cuzk::host::ProcessMemory;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
-use super::health::{DEGRADED, DOWN, State};
+use super::health::{Code, State};
 use super::status::{Snapshot, role_name};
 use crate::jobs::counters::{VALID, add, label};
 
@@ -37,7 +37,7 @@ impl Snapshot<'_> {
         let pinned = cards().map(|card| card.pinned_host).sum();
         let gauge =
             |name, help, value: u64| add(registry, IntGauge::new(name, help)).set(value as i64);
-        gauge("cuzk_uptime_seconds", "Time since the daemon was ready", uptime);
+        gauge("cuzk_uptime_seconds", "Time since the daemon began to take calls", uptime);
         gauge("cuzk_queue_depth", "Jobs not yet started", pending as u64);
         gauge("cuzk_running_jobs", "Jobs started", (status.jobs.len() - pending) as u64);
         gauge("cuzk_oldest_job_seconds", "The age of the oldest unfinished job", oldest);
@@ -67,8 +67,8 @@ impl Snapshot<'_> {
             health.with_label_values(&[state.name()]).set((self.health.state() == state).into());
         }
         let reasons = gauge("cuzk_health_reason", "1 for each reason that it is not ok", "reason");
-        for code in DOWN.into_iter().chain(DEGRADED) {
-            reasons.with_label_values(&[code]).set(self.health.has(code).into());
+        for code in Code::ALL {
+            reasons.with_label_values(&[code.name]).set(self.health.has(code).into());
         }
         let usable = gauge("cuzk_usable_keys", "Keys that can be used, by kind", "proof_kind");
         for kind in Kind::ALL {

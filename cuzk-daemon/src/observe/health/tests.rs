@@ -2,8 +2,7 @@ use super::*;
 
 fn codes(facts: &Facts) -> (State, Vec<&'static str>) {
     let health = Health::of(facts);
-    assert!(health.0.iter().all(|(code, _)| DOWN.contains(code) || DEGRADED.contains(code)));
-    (health.state(), health.0.iter().map(|(code, _)| *code).collect())
+    (health.state(), health.0.iter().map(|(code, _)| code.name).collect())
 }
 
 #[test]
