@@ -27,7 +27,7 @@ Usage: cargo xtask TASK
                           --programs DIR and --keys DIR name a built cuzk and development keys
   full-sector DIR [--small] [--replica-in DIR] [-- OPTIONS]
                           Build the trees of a made-up 32 GiB sector in DIR, and have neptune check them
-  chart                   Draw docs/peers.svg from the table in docs/performance.md
+  chart                   Draw docs/sector.svg from its table in docs/performance.md
   check                   Check the dependency rules, source files and links in the docs
   dist [PROGRAM]          Make a tarball and a .deb in target/dist, of a CUDA build or of PROGRAM
   package                 Install from the packages and from git, and use cuzk from another crate

@@ -7,7 +7,6 @@ use std::{fs, thread};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::chart::HEADER;
 use crate::{build_cuzk, cargo, has_gpu, has_nvcc, output, program, root, run};
 
 /// A circuit's id, and its name in the table.
@@ -44,6 +43,7 @@ const PROVERS: [Peer; 3] = [
     Peer { name: "cpu", feature: "", backend: ("cpu", "CPU"), default_circuit: SMALL },
 ];
 
+const HEADER: &str = "| Work | Peer | Peer (s) | cuzk (s) |";
 const BLST: &str = "blst";
 const TREES: &str = "trees";
 const MSM_LOG_SIZES: [u32; 2] = [20, 22];
