@@ -21,22 +21,63 @@ pub(crate) fn variables(tree: Tree) -> Variables {
     tree.levels().map(|each| level(each.arity())).sum::<Variables>() + Variables::wide(1)
 }
 
-/// `PoRCircuit`: climbs from `leaf` along `opening`, and makes the node a public input.
-pub(crate) fn inclusion(
-    out: &mut WitnessPart,
-    field: &str,
+/// Paths in one tree. They meet near its root, and a hash that they share is computed once.
+pub(crate) struct Paths {
     tree: Tree,
-    leaf: Scalar,
-    opening: &Opening,
-) -> Checked<()> {
-    let root = tree.steps(&opening.siblings).fold(leaf, |current, (level, siblings)| {
-        let index = level.index(opening.node);
-        out.push_bits(index as u64, level.bits as usize);
-        allocate(out, siblings);
-        parent(out, tree.hash, current, index, siblings)
-    });
-    out.push_input(Scalar::from(opening.node));
-    check_root(field, root, opening.root)
+    known: Vec<KnownHash>,
+}
+
+struct KnownHash {
+    /// The root is number 1, and a node's children follow on its number in binary.
+    node: u64,
+    children: Vec<Scalar>,
+    variables: WitnessPart,
+    digest: Scalar,
+}
+
+impl Paths {
+    /// A few paths seldom meet in a row that is longer than this.
+    const LONGEST_SHARED_ROW: u64 = 64;
+
+    pub fn new(tree: Tree) -> Self {
+        Self { tree, known: Vec::new() }
+    }
+
+    /// `PoRCircuit`: climbs from `leaf` along `opening`, and makes the node a public input.
+    pub fn include(
+        &mut self,
+        out: &mut WitnessPart,
+        field: &str,
+        leaf: Scalar,
+        opening: &Opening,
+    ) -> Checked<()> {
+        let tree = self.tree;
+        let root = tree.steps(&opening.siblings).fold(leaf, |current, (level, siblings)| {
+            let index = level.index(opening.node);
+            out.push_bits(index as u64, level.bits as usize);
+            allocate(out, siblings);
+            let node = (1 << tree.node_bits | opening.node) >> (level.below + level.bits);
+            parent(out, current, index, siblings, |out, children| self.hash(out, node, children))
+        });
+        out.push_input(Scalar::from(opening.node));
+        check_root(field, root, opening.root)
+    }
+
+    fn hash(&mut self, out: &mut WitnessPart, node: u64, children: &[Scalar]) -> Scalar {
+        if node >= 2 * Self::LONGEST_SHARED_ROW {
+            return hash(out, self.tree.hash, children);
+        }
+        // A damaged path gives the node other children, and must not pass on a sound one's hash.
+        let is_same = |known: &KnownHash| known.node == node && known.children == children;
+        let place = self.known.iter().position(is_same).unwrap_or_else(|| {
+            let mut variables = WitnessPart::default();
+            let digest = hash(&mut variables, self.tree.hash, children);
+            self.known.push(KnownHash { node, children: children.to_vec(), variables, digest });
+            self.known.len() - 1
+        });
+        out.append(&self.known[place].variables);
+        self.known[place].digest
+    }
 }
 
 /// `por_no_challenge_input`: climbs from `leaf` when the siblings and the bits of `node` are
@@ -49,7 +90,8 @@ pub(crate) fn climb(
     siblings: &[Scalar],
 ) -> Scalar {
     tree.steps(siblings).fold(leaf, |current, (level, siblings)| {
-        parent(out, tree.hash, current, level.index(node), siblings)
+        let index = level.index(node);
+        parent(out, current, index, siblings, |out, children| hash(out, tree.hash, children))
     })
 }
 
@@ -72,19 +114,23 @@ pub(crate) fn select(out: &mut WitnessPart, mut choices: &[Scalar], index: usize
 
 fn parent(
     out: &mut WitnessPart,
-    hash: Hash,
     child: Scalar,
     index: usize,
     siblings: &[Scalar],
+    hash: impl FnOnce(&mut WitnessPart, &[Scalar]) -> Scalar,
 ) -> Scalar {
     if let Ok(siblings) = siblings.try_into() {
         let children = insert_among_seven(out, child, index, siblings);
-        return Poseidon::of_arity(8).synthesize(out, &children);
+        return hash(out, &children);
     }
     let children = if index == 0 { [child, siblings[0]] } else { [siblings[0], child] };
     allocate(out, &children);
+    hash(out, &children)
+}
+
+fn hash(out: &mut WitnessPart, hash: Hash, children: &[Scalar]) -> Scalar {
     match hash {
-        Hash::Poseidon => Poseidon::of_arity(2).synthesize(out, &children),
+        Hash::Poseidon => Poseidon::of_arity(children.len()).synthesize(out, children),
         Hash::Sha256 => sha256::hash_pair(out, &children[0], &children[1]),
     }
 }

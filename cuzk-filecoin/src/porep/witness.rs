@@ -7,7 +7,7 @@ use storage_proofs_porep::stacked::TOTAL_PARENTS;
 
 use super::{Challenge, Column, PARENTS, Roots, parent_labels, setup};
 use crate::CircuitId;
-use crate::gadgets::merkle::{self, inclusion};
+use crate::gadgets::merkle::{self, Paths};
 use crate::gadgets::poseidon::{Poseidon, commitment};
 use crate::gadgets::sha256::{self, Word};
 use crate::gadgets::{SCALAR_BITS, Variables, allocate, public};
@@ -45,16 +45,17 @@ impl Challenge {
         id: CircuitId,
         replica_id: &[Word; 8],
     ) -> Checked<()> {
-        let tree = id.replica_tree();
+        let [mut tree_d, mut tree_c, mut tree_r] =
+            [id.data_tree(), id.replica_tree(), id.replica_tree()].map(Paths::new);
         let layers = self.parents[0].labels.len();
         let column_hash = Poseidon::of_arity(layers);
 
         out.push(self.data.leaf);
-        inclusion(out, "comm_d_proofs", id.data_tree(), self.data.leaf, &self.data)?;
+        tree_d.include(out, "comm_d_proofs", self.data.leaf, &self.data)?;
         let mut parent = |parent: &Column| {
             allocate(out, &parent.labels);
             let leaf = column_hash.synthesize(out, &parent.labels);
-            inclusion(out, "the column's inclusion_proof", tree, leaf, &parent.opening)
+            tree_c.include(out, "the column's inclusion_proof", leaf, &parent.opening)
         };
         input::each("drg_parents", &self.parents[..DRG_DEGREE], &mut parent)?;
         input::each("exp_parents", &self.parents[DRG_DEGREE..], &mut parent)?;
@@ -65,9 +66,9 @@ impl Challenge {
 
         let encoded = labels[layers - 1] + self.data.leaf;
         out.push(encoded);
-        inclusion(out, "comm_r_last_proof, from the encoded node,", tree, encoded, &self.replica)?;
+        tree_r.include(out, "comm_r_last_proof, from the encoded node,", encoded, &self.replica)?;
         let leaf = column_hash.synthesize(out, &labels);
-        inclusion(out, "c_x, from the computed labels,", tree, leaf, &self.column)
+        tree_c.include(out, "c_x, from the computed labels,", leaf, &self.column)
     }
 
     /// The node's label in `layer`, counted from zero.

@@ -108,9 +108,11 @@ impl Sector {
         allocate(out, &[self.comm_r_last, self.comm_c]);
         public(out, self.comm_r);
         Poseidon::of_arity(2).synthesize(out, &[self.comm_c, self.comm_r_last]);
+        let mut paths = merkle::Paths::new(tree);
         for (index, opening) in leaves.clone().zip(&self.openings[leaves]) {
             out.push(opening.leaf);
-            merkle::inclusion(out, "the path", tree, opening.leaf, opening)
+            paths
+                .include(out, "the path", opening.leaf, opening)
                 .map_err(|cause| format!("inclusion_proofs[{index}]: {cause}"))?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod equality;
 mod keys;
 mod mutations;
+mod paths;
 mod proofs;
 mod refusals;
 mod terms;
