@@ -39,6 +39,14 @@ pub struct Engine {
     preloads_post: bool,
 }
 
+/// A prover, and whether it is in service.
+#[derive(Clone, Copy)]
+pub struct Standing<'a> {
+    pub device: &'a Device,
+    pub role: Role,
+    pub set_aside: Option<&'a cuzk::Error>,
+}
+
 impl Engine {
     /// Returns once every device is tested.
     pub fn start(config: &Config) -> Result<Arc<Self>> {
@@ -153,12 +161,12 @@ impl Engine {
         self.keys.verdicts(|id| loaded.contains(&id))
     }
 
-    /// The provers in `status` and the rejected devices, each with why it is set aside.
-    pub fn provers<'a>(&'a self, status: &'a Status) -> Vec<(&'a Device, Role, Option<String>)> {
+    /// The provers in `status`, and then the rejected devices.
+    pub fn provers<'a>(&'a self, status: &'a Status) -> Vec<Standing<'a>> {
         let workers = status.workers.iter().map(|it| (&it.device, it.role, it.set_aside.as_ref()));
         let rejected = self.rejected.iter().map(|(device, why)| (device, Role::Regular, Some(why)));
         let all = workers.chain(rejected);
-        all.map(|(device, role, why)| (device, role, why.map(ToString::to_string))).collect()
+        all.map(|(device, role, set_aside)| Standing { device, role, set_aside }).collect()
     }
 
     /// Proves a made-up WinningPoSt, so that the first real one finds nothing left to load or compile.

@@ -5,11 +5,11 @@ mod tests;
 
 use std::time::Duration;
 
-use cuzk::Device;
 use cuzk::batch::Role;
 use cuzk::filecoin::{CircuitId, Kind};
 use serde_json::{Value, json};
 
+use crate::engine::Standing;
 use crate::jobs::history::Streak;
 use crate::wire::kind_name;
 
@@ -88,8 +88,7 @@ pub struct Facts<'a> {
     pub keys: Vec<(CircuitId, Option<&'a str>)>,
     /// The keys that prove in spite of a fault in one of their files.
     pub bad_files: Vec<(CircuitId, String)>,
-    /// The provers, each with the failure for which it was set aside.
-    pub provers: Vec<(&'a Device, Role, Option<String>)>,
+    pub provers: Vec<Standing<'a>>,
     pub is_waiting_for_room: bool,
     pub since_refusal: Option<Duration>,
     pub streaks: Vec<(Kind, Streak)>,
@@ -153,14 +152,14 @@ impl Health {
     }
 
     fn judge_provers(&mut self, Facts { provers, .. }: &Facts) {
-        let works = |role| provers.iter().any(|prover| prover.1 == role && prover.2.is_none());
+        let works = |role| provers.iter().any(|it| it.role == role && it.set_aside.is_none());
         match (works(Role::Regular), works(Role::Fallback)) {
             (true, _) => {}
             (false, true) => self.add(Code::CPU_FALLBACK, "no card works, so the CPU is proving"),
             (false, false) => self.add(Code::NO_DEVICE, "no device is in service"),
         }
-        for (device, role, why) in provers {
-            let Some(why) = why else { continue };
+        for Standing { device, role, set_aside } in provers {
+            let Some(why) = set_aside else { continue };
             let whose = if *role == Role::Urgent { "WinningPoSt's prover on " } else { "" };
             let text = format!("{whose}device {} {device} is set aside: {why}", device.index);
             self.add(Code::DEVICE_SET_ASIDE, text);

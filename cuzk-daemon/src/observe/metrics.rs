@@ -92,8 +92,9 @@ impl Snapshot<'_> {
             proved.with_label_values(&labels).inc_by(worker.proved);
             worker.memory.inspect(|card| free.with_label_values(&labels).set(card.free as i64));
         }
-        for (device, role, fault) in self.daemon.jobs.engine.provers(&self.scheduler) {
-            set_aside.with_label_values(&labels(device, role)).set(fault.is_some().into());
+        for prover in self.daemon.jobs.engine.provers(&self.scheduler) {
+            let labels = labels(prover.device, prover.role);
+            set_aside.with_label_values(&labels).set(prover.set_aside.is_some().into());
         }
     }
 }

@@ -9,6 +9,7 @@ use cuzk::batch::{Priority, Role};
 use cuzk::filecoin::{CircuitId, Provenance};
 use serde_json::{Map, Value, json};
 
+use crate::engine::Standing;
 use crate::engine::devices::uuid;
 use crate::engine::keys::Verdict;
 use crate::jobs::Ended;
@@ -152,7 +153,7 @@ impl Snapshot<'_> {
         let engine = &self.daemon.jobs.engine;
         let counters = &self.daemon.counters;
         let provers = engine.provers(&self.scheduler).into_iter();
-        let devices = provers.filter(|&(_, role, _)| role != Role::Urgent).map(device_json);
+        let devices = provers.filter(|prover| prover.role != Role::Urgent).map(device_json);
         let usable = self.keys.iter().filter_map(|key| {
             let is_official = *key.usable.as_ref().ok()? == Provenance::Official;
             Some(json!({ "circuit_id": key.id.to_string(), "official": is_official }))
@@ -258,10 +259,10 @@ fn srs_status(key: &status::KeyStatus) -> SrsStatus {
     }
 }
 
-fn device_json((device, _, set_aside): (&Device, Role, Option<String>)) -> Value {
+fn device_json(Standing { device, set_aside, .. }: Standing) -> Value {
     json!({
         "backend": device.backend, "ordinal": device.index, "name": device.name,
-        "uuid": uuid(device), "set_aside": set_aside,
+        "uuid": uuid(device), "set_aside": set_aside.map(ToString::to_string),
     })
 }
 

@@ -1,3 +1,5 @@
+use cuzk::Device;
+
 use super::*;
 
 fn codes(facts: &Facts) -> (State, Vec<&'static str>) {
@@ -10,12 +12,14 @@ fn a_daemon_is_down_only_when_it_can_prove_nothing() {
     let card = Device::new("cuda", "card", 0);
     let cpu = Device::new("cpu", "cpu", 0);
     let [wpost, porep] = ["wpost-2k", "porep-2k"].map(|id| id.parse().unwrap());
+    let working = |device, role| Standing { device, role, set_aside: None };
     let well = || Facts {
         keys: vec![(wpost, None)],
-        provers: vec![(&card, Role::Regular, None), (&card, Role::Urgent, None)],
+        provers: vec![working(&card, Role::Regular), working(&card, Role::Urgent)],
         ..Facts::default()
     };
-    let aside = (&card, Role::Regular, Some("it failed".to_owned()));
+    let fault = cuzk::Error::Device("it failed".to_owned());
+    let aside = Standing { set_aside: Some(&fault), ..working(&card, Role::Regular) };
     let cases = [
         (well(), State::Ok, &[][..]),
         (Facts { since_refusal: Some(REFUSAL_MEMORY), ..well() }, State::Ok, &[]),
@@ -44,12 +48,12 @@ fn a_daemon_is_down_only_when_it_can_prove_nothing() {
         (Facts { is_starting: true, ..well() }, State::Down, &["starting"]),
         (Facts { is_draining: true, ..well() }, State::Down, &["draining"]),
         (
-            Facts { provers: vec![aside.clone(), (&card, Role::Urgent, None)], ..well() },
+            Facts { provers: vec![aside, working(&card, Role::Urgent)], ..well() },
             State::Down,
             &["no_device", "device_set_aside"],
         ),
         (
-            Facts { provers: vec![aside, (&cpu, Role::Fallback, None)], ..well() },
+            Facts { provers: vec![aside, working(&cpu, Role::Fallback)], ..well() },
             State::Degraded,
             &["cpu_fallback", "device_set_aside"],
         ),
