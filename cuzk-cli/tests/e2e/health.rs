@@ -97,6 +97,19 @@ async fn a_job_can_be_traced_in_the_log_and_a_failure_is_remembered() {
 }
 
 #[tokio::test]
+async fn a_key_that_proves_as_soon_as_it_arrives_is_not_called_bad() {
+    let scratch = Scratch::with_key();
+    // Made beforehand, so that the key and its job can both come between two looks at the folder.
+    Scratch::new().add_key("wpost-8m");
+    let job = Submit::new("", &submission("wpost-8m", 1));
+    let server = scratch.serve("");
+    let grpc = server.connect().await;
+    scratch.add_key("wpost-8m");
+    grpc.prove(job).await.unwrap();
+    assert_eq!(server.health(), ["ok"]);
+}
+
+#[tokio::test]
 async fn failures_in_a_row_are_a_verdict_and_each_names_its_sectors() {
     let scratch = Scratch::with_key();
     let server = scratch.serve("");

@@ -29,6 +29,9 @@ struct Circuit {
     /// Whether the files had changed at the last look, so that someone may still be writing them.
     is_changing: bool,
     files: Result<Provenance>,
+    /// Whether the key had been loaded before the last look. If not, a job may since have found
+    /// good files where `files` has a fault.
+    was_loaded: bool,
     /// Whether `srs.preload` or a caller has named it, so that its absence is a fault.
     is_wanted: bool,
     load: Load,
@@ -77,6 +80,7 @@ impl Keys {
                 stamp: store.stamp(id),
                 is_changing: false,
                 files: judge(&store, id),
+                was_loaded: false,
                 is_wanted: config.srs.preload.iter().any(|named| named.0 == id),
                 load: Load::NotTried,
                 fault: None,
@@ -110,6 +114,7 @@ impl Keys {
     }
 
     fn look_at(&self, id: CircuitId) -> bool {
+        let was_loaded = self.store.get(id).provenance().is_some();
         let stamp = self.store.stamp(id);
         // The system's own errors, such as a lack of descriptors, pass with no change to the file.
         let (has_changed, had_error) = self.with(id, |circuit| {
@@ -117,6 +122,7 @@ impl Keys {
         });
         let files = (has_changed || had_error).then(|| judge(&self.store, id));
         self.with(id, |circuit| {
+            circuit.was_loaded = was_loaded;
             if let Some(files) = files {
                 if circuit.files.is_ok() && files.is_err() && stamp[0].is_none() {
                     warn!("the {id} key has been removed");
@@ -162,8 +168,8 @@ impl Keys {
                 (None, Load::Failed { why, .. }, None) => Err(why.clone()),
                 (None, _, None) => circuit.files.as_ref().copied().map_err(Error::to_string),
             };
-            let file_fault = file_fault.filter(|_| usable.is_ok()).map(Error::to_string);
-            Some(Verdict { id, usable, file_fault })
+            let file_fault = file_fault.filter(|_| usable.is_ok() && circuit.was_loaded);
+            Some(Verdict { id, usable, file_fault: file_fault.map(Error::to_string) })
         };
         self.circuits.lock().iter().filter_map(verdict).collect()
     }
