@@ -114,7 +114,7 @@ impl Keys {
     }
 
     fn look_at(&self, id: CircuitId) -> bool {
-        let was_loaded = self.store.get(id).provenance().is_some();
+        let was_loaded = self.store.has_been_loaded(id);
         let stamp = self.store.stamp(id);
         // The system's own errors, such as a lack of descriptors, pass with no change to the file.
         let (has_changed, had_error) = self.with(id, |circuit| {
@@ -224,8 +224,8 @@ impl Keys {
 
     /// Spares a job the queue when its key plainly is not there, and never was.
     pub fn check_present(&self, id: CircuitId) -> Result<()> {
-        let is_known = self.with(id, |circuit| circuit.files.is_ok())
-            || self.store.get(id).provenance().is_some();
+        let is_known =
+            self.with(id, |circuit| circuit.files.is_ok()) || self.store.has_been_loaded(id);
         let path = self.store.folder().params_path(id);
         if is_known || path.exists() { Ok(()) } else { Err(Error::MissingKey { path }) }
     }

@@ -87,6 +87,11 @@ impl KeyStore {
         self.editions.lock().entry(id).or_insert_with(|| self.edition(id)).clone()
     }
 
+    /// Whether the present edition has ever been loaded. It starts none.
+    pub fn has_been_loaded(&self, id: CircuitId) -> bool {
+        self.editions.lock().get(&id).is_some_and(|edition| edition.provenance().is_some())
+    }
+
     /// Starts a new edition if the files have changed since the present one was loaded.
     pub fn renew(&self, id: CircuitId, stamp: Stamp) {
         if let Some(edition) = self.editions.lock().get_mut(&id)
